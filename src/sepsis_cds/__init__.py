@@ -1,0 +1,1 @@
+"""Sepsis early warning for ICU patients, served through CDS Hooks."""

@@ -1,0 +1,1 @@
+"""The service: hooks, census, store, pages and command line."""

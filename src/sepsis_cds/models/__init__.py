@@ -1,0 +1,1 @@
+"""Variables, timelines, models and alert policy: the pure core."""

@@ -1,0 +1,1 @@
+"""Research files as timelines."""

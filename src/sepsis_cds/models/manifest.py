@@ -1,0 +1,72 @@
+"""A trained model is a folder: its weights, and a manifest that describes and seals them."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.policy import Policy
+from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats
+
+MANIFEST_FILE = "manifest.json"
+
+
+class Calibration(BaseModel, frozen=True, extra="forbid"):
+    """Platt scaling of a model's raw score."""
+
+    slope: float = 1
+    intercept: float = 0
+
+    def __call__(self, raw: Floats) -> Floats:
+        return 1 / (1 + np.exp(-(self.slope * raw + self.intercept)))
+
+
+class Manifest(BaseModel, frozen=True, extra="forbid"):
+    format: Literal[1] = 1
+    name: str
+    kind: str = Field(pattern="^[a-z]+$")  # the package under `models` that loads the weights
+    inputs: tuple[str, ...]
+    lookback_hours: int | None = LOOKBACK_HOURS  # None: sees the clock, so is never served
+    min_history_hours: int = 2  # hours with vitals, below which the service abstains
+    calibration: Calibration = Calibration()
+    flag_at: float | None = None  # the utility-optimal threshold
+    policy: Policy | None = None
+    settings: dict[str, Any] = {}  # whatever else this kind of model needs to run or be rebuilt
+    data: str = ""  # what it was trained on, in words
+    metrics: dict[str, float] = {}
+    parent: str | None = None  # the version that it was recalibrated from
+    checksums: dict[str, str] = {}
+
+    @property
+    def version(self) -> str:
+        """Changes with anything that can change a score or an alert."""
+        behaviour = self.model_dump_json(exclude={"data", "metrics", "parent"})
+        return f"{self.name}-{hashlib.sha256(behaviour.encode()).hexdigest()[:10]}"
+
+    def save(self, folder: Path) -> "Manifest":
+        """Seal the files already in the folder, and write the manifest beside them."""
+        files = sorted(p for p in folder.rglob("*") if p.is_file() and p != folder / MANIFEST_FILE)
+        checksums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+        sealed = self.model_copy(update={"checksums": checksums})
+        (folder / MANIFEST_FILE).write_text(sealed.model_dump_json(indent=2) + "\n")
+        return sealed
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        try:
+            manifest = cls.model_validate_json((folder / MANIFEST_FILE).read_bytes())
+            changed = [n for n, sum_ in manifest.checksums.items() if _checksum(folder / n) != sum_]
+        except (OSError, ValidationError) as error:
+            raise InputError(f"{folder} is not a model folder that can be read: {error}") from error
+        if changed:
+            raise InputError(
+                f"{folder / changed[0]} does not match its checksum. Restore or retrain the model."
+            )
+        return manifest
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

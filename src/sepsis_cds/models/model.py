@@ -1,0 +1,52 @@
+"""The protocol that every model follows, and loading one by name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol
+
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.manifest import Manifest
+from sepsis_cds.models.timeline import Floats, Timeline
+
+WEIGHTS = Path(__file__).parent / "weights"
+DEFAULT_MODEL = "gbm"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    scores: Floats  # as `predict` gives them, for the last hours asked for
+    contributions: Mapping[str, float]  # to the last hour's score, by variable name or "Age"
+    attention: Sequence[float] = ()  # how much each of the last hours counted, oldest first
+    onset_hours: tuple[float, float, float] | None = None  # low, likely and high time to onset
+
+
+class Model(Protocol):
+    """A score depends on no later hour, on none before the lookback, and not on empty first hours."""
+
+    manifest: Manifest
+
+    def predict(self, timelines: Sequence[Timeline]) -> Floats:
+        """Every hour of every stay, end to end: a risk before calibration, or a severity."""
+
+    def explain(self, timeline: Timeline, hours: int) -> Explanation:
+        """Score the last `hours` of one stay, and account for the last of them."""
+
+
+def model_folder(name: str | Path) -> Path:
+    shipped = sorted(folder.name for folder in WEIGHTS.iterdir() if folder.is_dir())
+    folder = WEIGHTS / name if str(name) in shipped else Path(name)
+    if not folder.is_dir():
+        raise InputError(
+            f"There is no model '{name}'. Name a folder or one of: {', '.join(shipped)}."
+        )
+    return folder
+
+
+def load_model(name: str | Path) -> Model:
+    """A shipped model by name, or any model by its folder."""
+    folder = model_folder(name)
+    manifest = Manifest.read(folder)
+    model: Model = import_module(f"sepsis_cds.models.{manifest.kind}.model").load(folder, manifest)
+    return model

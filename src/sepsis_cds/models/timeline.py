@@ -1,0 +1,131 @@
+"""Measurements, and the hourly timeline that every model reads."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_cds.models.variables import COLUMN, VARIABLES
+
+Values = NDArray[np.float32]
+Floats = NDArray[np.float64]
+
+HOUR = 3600
+LOOKBACK_HOURS = 48  # the most that a served model sees, the scored hour included
+TREND_HOURS = 24  # a live assessment scores this many hours, for the trend and the alert policy
+LIVE_HOURS = LOOKBACK_HOURS + TREND_HOURS - 1
+ADULT_AGE = 18
+
+_LOW, _HIGH = np.array([variable.plausible for variable in VARIABLES], dtype=np.float32).T
+_SUMMED = frozenset(variable.name for variable in VARIABLES if variable.summed)
+
+
+class Measurement(NamedTuple):
+    time: float  # seconds since the Unix epoch
+    variable: str
+    value: float  # in the variable's canonical unit
+    source: str = ""  # where it came from, such as "Observation/123"
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """One stay: a row for each clock hour, a column for each variable, NaN where unmeasured."""
+
+    stay: str
+    values: Values
+    age: float = math.nan
+    sex: float = math.nan  # 0 female, 1 male
+    start_hour: int = 0  # of the first row, in hours since the Unix epoch
+    # Research records alone have the rest, and no served model may read it.
+    site: str = ""
+    labels: NDArray[np.int8] | None = None  # 1 from six hours before the onset of sepsis
+    facts: Mapping[str, float] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def last_hour(self) -> int:
+        return self.start_hour + len(self) - 1
+
+    @property
+    def model_age(self) -> float:
+        """Whole years, with 90 and over as one age: the form in which every source agrees."""
+        return float(np.minimum(np.floor(self.age), 90))
+
+    def column(self, variable: str) -> Values:
+        return self.values[:, COLUMN[variable]]
+
+    def cut(self, start: int = 0, stop: int | None = None) -> "Timeline":
+        """The rows of `values[start:stop]` as a timeline."""
+        start, stop, _ = slice(start, stop).indices(len(self))
+        return replace(
+            self,
+            values=self.values[start:stop],
+            start_hour=self.start_hour + start,
+            labels=None if self.labels is None else self.labels[start:stop],
+        )
+
+    def keeping(self, variables: Iterable[str]) -> "Timeline":
+        """The same stay at a site that measures only these variables."""
+        columns = [COLUMN[name] for name in variables]
+        values = empty_hours(len(self))
+        values[:, columns] = self.values[:, columns]
+        return replace(self, values=values)
+
+
+def empty_hours(hours: int) -> Values:
+    return np.full((hours, len(VARIABLES)), np.nan, dtype=np.float32)
+
+
+def drop_implausible(values: Values) -> NDArray[np.int64]:
+    """Blank impossible values in place, and count them by variable."""
+    implausible = (values < _LOW) | (values > _HIGH)
+    values[implausible] = np.nan
+    counts: NDArray[np.int64] = implausible.sum(axis=0)
+    return counts
+
+
+def hour_of(time: float) -> int:
+    return int(time // HOUR)
+
+
+def hourly_values(measurements: Iterable[Measurement], first_hour: int, last_hour: int) -> Values:
+    """Each hour takes its newest value, so that a reading counts as soon as it is charted."""
+    cells: dict[tuple[int, int], float] = {}
+    for time, variable, value, _ in sorted(measurements):
+        hour = hour_of(time)
+        if first_hour <= hour <= last_hour:
+            cell = hour - first_hour, COLUMN[variable]
+            cells[cell] = cells.get(cell, 0) + value if variable in _SUMMED else value
+    values = empty_hours(last_hour - first_hour + 1)
+    if cells:
+        values[tuple(zip(*cells, strict=True))] = list(cells.values())
+    drop_implausible(values)
+    return values
+
+
+def whole_timeline(
+    stay: str, measurements: Sequence[Measurement], age: float = math.nan, sex: float = math.nan
+) -> Timeline:
+    """From the hour of the first measurement to that of the last."""
+    first, last = hour_of(min(measurements).time), hour_of(max(measurements).time)
+    return Timeline(stay, hourly_values(measurements, first, last), age, sex, first)
+
+
+def live_timeline(
+    stay: str, measurements: Iterable[Measurement], now: float, age: float, sex: float
+) -> Timeline:
+    """The hours up to `now`.
+
+    An hour counts as empty only once a whole hour has passed without a measurement. Otherwise
+    every patient would look unmonitored just after the clock strikes.
+    """
+    past = [measurement for measurement in measurements if measurement.time <= now]
+    newest = max(past).time if past else now
+    last = hour_of(newest) + hour_of(now - newest)
+    first = last - LIVE_HOURS + 1
+    return Timeline(stay, hourly_values(past, first, last), age, sex, first)

@@ -1,0 +1,120 @@
+"""The one table that defines each clinical variable."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+# UCUM code -> (factor, offset): canonical = value * factor + offset.
+Conversions = Mapping[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    label: str
+    codes: tuple[str, ...]  # LOINC; the first is the one that we write
+    unit: str  # UCUM
+    plausible: tuple[float, float]
+    conversions: Conversions = field(default_factory=dict)
+    fresh_hours: int = 48
+    category: Literal["vital-signs", "laboratory", "survey", "exam"] = "laboratory"
+    summed: bool = False  # an hour holds the sum of its values, not the newest
+
+    def convert(self, value: float, unit: str) -> float | None:
+        """The value in the canonical unit, or None for a unit that this variable cannot have."""
+        if unit == self.unit:
+            return value
+        if unit not in self.conversions:
+            return None
+        factor, offset = self.conversions[unit]
+        return value * factor + offset
+
+    def is_plausible(self, value: float) -> bool:
+        return self.plausible[0] <= value <= self.plausible[1]
+
+
+def _scale(factors: Mapping[str, float]) -> Conversions:
+    return {unit: (factor, 0.0) for unit, factor in factors.items()}
+
+
+def _vital(
+    name: str,
+    label: str,
+    codes: tuple[str, ...],
+    unit: str,
+    plausible: tuple[float, float],
+    conversions: Conversions,
+    fresh_hours: int = 4,
+) -> Variable:
+    return Variable(name, label, codes, unit, plausible, conversions, fresh_hours, "vital-signs")
+
+
+_RATE = _scale({"{beats}/min": 1, "{breaths}/min": 1})
+_PRESSURE = _scale({"kPa": 7.50062})
+_FRACTION = _scale({"1": 100, "L/L": 100})
+_MONOVALENT = _scale({"meq/L": 1})
+_ENZYME = _scale({"[IU]/L": 1, "ukat/L": 60})
+_BILIRUBIN = _scale({"umol/L": 1 / 17.104})
+_CELLS = _scale({"10*9/L": 1, "10*3/mm3": 1, "/nL": 1, "/uL": 0.001, "/mm3": 0.001})
+_TROPONIN = _scale({"ug/L": 1, "ng/L": 0.001, "pg/mL": 0.001})
+_PROTEIN = _scale({"g/L": 0.1})
+
+# fmt: off
+VARIABLES: tuple[Variable, ...] = (
+    _vital("HR", "Heart rate", ("8867-4",), "/min", (15, 300), _RATE),
+    _vital("O2Sat", "Oxygen saturation", ("59408-5", "2708-6"), "%", (30, 100), _FRACTION),
+    _vital("Temp", "Temperature", ("8310-5",), "Cel", (25, 45),
+           {"[degF]": (5 / 9, -160 / 9), "K": (1, -273.15)}, fresh_hours=12),
+    _vital("SBP", "Systolic pressure", ("8480-6",), "mm[Hg]", (30, 300), _PRESSURE),
+    _vital("MAP", "Mean arterial pressure", ("8478-0",), "mm[Hg]", (20, 250), _PRESSURE),
+    _vital("DBP", "Diastolic pressure", ("8462-4",), "mm[Hg]", (10, 200), _PRESSURE),
+    _vital("Resp", "Respiratory rate", ("9279-1",), "/min", (2, 80), _RATE),
+    _vital("EtCO2", "End-tidal CO2", ("19891-1",), "mm[Hg]", (5, 120), _PRESSURE),
+    Variable("BaseExcess", "Base excess", ("1925-7",), "mmol/L", (-40, 40), _MONOVALENT),
+    Variable("HCO3", "Bicarbonate", ("1963-8", "2028-9"), "mmol/L", (2, 60), _MONOVALENT),
+    _vital("FiO2", "Inspired oxygen", ("3150-0",), "1", (0.2, 1), _scale({"%": 0.01}), 12),
+    Variable("pH", "Blood pH", ("2744-1",), "[pH]", (6.5, 8), _scale({"1": 1})),
+    Variable("PaCO2", "Arterial CO2", ("2019-8",), "mm[Hg]", (5, 200), _PRESSURE),
+    Variable("SaO2", "Blood-gas oxygen saturation", ("51733-4",), "%", (20, 100), _FRACTION),
+    Variable("AST", "AST", ("1920-8",), "U/L", (1, 40000), _ENZYME),
+    Variable("BUN", "Urea nitrogen", ("3094-0",), "mg/dL", (1, 300), _scale({"mmol/L": 2.801})),
+    Variable("Alkalinephos", "Alkaline phosphatase", ("6768-6",), "U/L", (3, 5000), _ENZYME),
+    Variable("Calcium", "Total calcium", ("17861-6",), "mg/dL", (4, 20),
+             _scale({"mmol/L": 4.008, "meq/L": 2.004})),
+    Variable("Chloride", "Chloride", ("2075-0",), "mmol/L", (50, 160), _MONOVALENT),
+    Variable("Creatinine", "Creatinine", ("2160-0",), "mg/dL", (0.1, 40),
+             _scale({"umol/L": 1 / 88.42})),
+    Variable("Bilirubin_direct", "Direct bilirubin", ("1968-7",), "mg/dL", (0, 60), _BILIRUBIN),
+    Variable("Glucose", "Glucose", ("2345-7",), "mg/dL", (10, 2000), _scale({"mmol/L": 18.016})),
+    Variable("Lactate", "Lactate", ("2524-7",), "mmol/L", (0.1, 35),
+             _scale({"mg/dL": 1 / 9.008, "meq/L": 1}), fresh_hours=24),
+    Variable("Magnesium", "Magnesium", ("19123-9",), "mg/dL", (0.2, 12),
+             _scale({"mmol/L": 2.431, "meq/L": 1.2155})),
+    Variable("Phosphate", "Phosphate", ("2777-1",), "mg/dL", (0.2, 25), _scale({"mmol/L": 3.097})),
+    Variable("Potassium", "Potassium", ("2823-3",), "mmol/L", (1, 12), _MONOVALENT),
+    Variable("Bilirubin_total", "Bilirubin", ("1975-2",), "mg/dL", (0.05, 80), _BILIRUBIN),
+    Variable("TroponinI", "Troponin I", ("10839-9",), "ng/mL", (0, 1000), _TROPONIN),
+    Variable("Hct", "Haematocrit", ("4544-3",), "%", (5, 75), _FRACTION),
+    Variable("Hgb", "Haemoglobin", ("718-7",), "g/dL", (2, 25),
+             _scale({"g/L": 0.1, "mmol/L": 1.611})),
+    Variable("PTT", "aPTT", ("14979-9",), "s", (10, 250)),
+    Variable("WBC", "White cells", ("6690-2",), "10*3/uL", (0, 500), _CELLS),
+    Variable("Fibrinogen", "Fibrinogen", ("3255-7",), "mg/dL", (20, 2000), _scale({"g/L": 100})),
+    Variable("Platelets", "Platelets", ("777-3",), "10*3/uL", (1, 2500), _CELLS),
+    Variable("GCS", "Glasgow Coma Scale", ("9269-2",), "{score}", (3, 15), _scale({"1": 1}),
+             fresh_hours=24, category="survey"),
+    Variable("Urine", "Urine output", ("9187-6",), "mL", (0, 5000), _scale({"L": 1000}),
+             fresh_hours=12, category="exam", summed=True),
+    Variable("MechVent", "Mechanical ventilation", ("20124-4",), "1", (0, 1),
+             fresh_hours=8, category="exam"),
+    Variable("PaO2", "Arterial oxygen", ("2703-7",), "mm[Hg]", (15, 760), _PRESSURE, 24),
+    Variable("Sodium", "Sodium", ("2951-2",), "mmol/L", (90, 200), _MONOVALENT),
+    Variable("Albumin", "Albumin", ("1751-7",), "g/dL", (0.5, 7), _PROTEIN),
+    Variable("ALT", "ALT", ("1742-6",), "U/L", (1, 30000), _ENZYME),
+    Variable("TroponinT", "Troponin T", ("6598-7",), "ng/mL", (0, 100), _TROPONIN),
+)
+# fmt: on
+
+BY_NAME = {variable.name: variable for variable in VARIABLES}
+COLUMN = {variable.name: column for column, variable in enumerate(VARIABLES)}
+SIX_VITALS = ("O2Sat", "HR", "Temp", "SBP", "DBP", "Resp")
