@@ -1,0 +1,116 @@
+"""Fixtures for every test: the shared data and real servers."""
+
+import os
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import servers
+from tests.support.processes import MissingProgram
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=50,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fhir-url",
+        metavar="URL",
+        help="Test against this HAPI FHIR server instead of starting one. "
+        "A server on another machine receives synthetic patients only.",
+    )
+
+
+def _fail_skip_in_ci(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_skip_in_ci((yield))
+
+
+@contextmanager
+def _running_or_skip(server_class):
+    with ExitStack() as stack:
+        try:
+            server = stack.enter_context(servers.running(server_class))
+        except MissingProgram as error:
+            pytest.skip(str(error))
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of research data, which lies beside the checkout."""
+    folder = servers.REPOSITORY.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the research data is not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hapi_url(pytestconfig):
+    """A HAPI server that may be public: send it synthetic patients under unique ids only."""
+    if url := pytestconfig.getoption("fhir_url"):
+        yield url.rstrip("/")
+    else:
+        with _running_or_skip(servers.Hapi) as hapi:
+            yield hapi.url
+
+
+@pytest.fixture(scope="session")
+def local_hapi_url(hapi_url):
+    """A HAPI server on this machine, which may hold real records."""
+    if urlsplit(hapi_url).hostname not in ("127.0.0.1", "::1", "localhost"):
+        pytest.skip("real records go only to a server on this machine")
+    return hapi_url
+
+
+@pytest.fixture(scope="session")
+def sandbox_url():
+    from sepsis_cds.fhir_adapters.sandbox import serve_sandbox
+
+    with serve_sandbox() as url:
+        yield url
+
+
+@pytest.fixture(scope="session", params=["sandbox", "hapi"])
+def fhir_url(request):
+    """The embedded sandbox, then HAPI. Other tests share both, so use unique ids."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with _running_or_skip(servers.Postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with _running_or_skip(servers.Redis) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def serve_wsgi():
+    """`with serve_wsgi(app) as url:` serves a WSGI app on a loopback port."""
+    return servers.serve_wsgi
