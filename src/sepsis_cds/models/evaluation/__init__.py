@@ -1,0 +1,1 @@
+"""How well a model works: metrics, intervals, bedside scores to compare with, and the report."""

@@ -1,0 +1,47 @@
+"""Intervals from resampling patients, done by reweighting so that nothing is copied or sorted."""
+
+import math
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_cds.models.timeline import Floats
+
+RESAMPLES = 200
+_DEFINED_SHARE = 0.9  # of resamples that must give a figure for the interval to mean anything
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float = math.nan  # the 95% interval
+    high: float = math.nan
+
+
+def stay_of_hour(stays: Sequence[Sized]) -> NDArray[np.intp]:
+    """For hours laid end to end, the position of each one's stay."""
+    return np.repeat(np.arange(len(stays)), [len(stay) for stay in stays])
+
+
+def bootstrap(
+    statistic: Callable[[Floats], float], stays: int, *, seed: int = 0, resamples: int = RESAMPLES
+) -> Estimate:
+    """A figure and its 95% interval. `statistic` gets the number of times each stay was drawn.
+
+    One seed gives the same draws every time, so figures on the same stays are paired. For a
+    figure over hours: `bootstrap(lambda drawn: ranking.auroc(drawn[stay_of_hour]), len(stays))`.
+    """
+    value = statistic(np.ones(stays))
+    if math.isnan(value) or stays < 2 or not resamples:
+        return Estimate(value)
+    random = np.random.default_rng(seed)
+    draws = (
+        np.bincount(random.integers(stays, size=stays), minlength=stays) for _ in range(resamples)
+    )
+    figures = np.array([statistic(drawn.astype(np.float64)) for drawn in draws])
+    if np.isfinite(figures).mean() < _DEFINED_SHARE:
+        return Estimate(value)
+    low, high = np.percentile(figures[np.isfinite(figures)], [2.5, 97.5])
+    return Estimate(value, float(low), float(high))
