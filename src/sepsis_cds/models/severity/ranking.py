@@ -1,0 +1,87 @@
+"""Learning the weights from one fact about each stay: whether it ended in death."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import Bounds, minimize
+from scipy.special import expit, softmax
+
+from sepsis_cds.models.severity.design import LATELY, Design
+from sepsis_cds.models.timeline import Floats
+from sepsis_cds.models.variables import BY_NAME
+
+Died = NDArray[np.bool_]
+Loss = Callable[[Floats], tuple[float, Floats]]  # of scores by stay and hour, with its gradient
+
+FOCUS = 0.5  # how far a stay's credit goes to its worst hours
+RECENCY = 3.0  # and how far to its last ones
+RIDGE = 5.0
+DROPPED_SHARE = 0.25
+_RIVALS = 60  # survivors ranked against each death
+_ITERATIONS = 80
+LEAST_POINTS = {"Lactate": 0.8, "MAP": 0.4, "Creatinine": 0.3, "GCS": 0.8}
+
+
+def ranking_loss(died: Died, rng: np.random.Generator) -> Loss:
+    """A trajectory that ends in death should outrank one that does not. No hour has a label."""
+    deaths = np.repeat(np.flatnonzero(died), _RIVALS)
+    rivals = rng.permutation(np.resize(rng.permutation(np.flatnonzero(~died)), len(deaths)))
+
+    def loss(scores: Floats) -> tuple[float, Floats]:
+        credit = softmax(FOCUS * scores + np.linspace(0, RECENCY, scores.shape[1]), axis=1)
+        pooled = (credit * scores).sum(axis=1)
+        margin = pooled[deaths] - pooled[rivals]
+        pull = expit(-margin) / _RIVALS
+        by_stay = np.bincount(rivals, pull, len(died)) - np.bincount(deaths, pull, len(died))
+        by_hour = credit * (1 + FOCUS * (scores - pooled[:, None]))
+        return np.logaddexp(0, -margin).sum() / _RIVALS, by_stay[:, None] * by_hour
+
+    return loss
+
+
+def fit(design: Design, loss: Loss, rng: np.random.Generator, *, clinical: bool = True) -> Floats:
+    """A weight for each column. Without `clinical`, an abnormal value may lower the score."""
+    table, kept = design.table, _kept(design, rng)
+
+    def objective(weights: Floats) -> tuple[float, Floats]:
+        value, gradient = RIDGE * weights @ weights / 2, RIDGE * weights
+        scores = (kept * weights.astype(np.float32)) @ table.swapaxes(1, 2)
+        values, slopes = zip(*map(loss, scores.swapaxes(0, 1).astype(np.float64)), strict=True)
+        by_column = np.stack(slopes, axis=1, dtype=np.float32) @ table
+        gradient += np.einsum("scw,scw->w", by_column, kept) / len(values)
+        return value + np.mean(values), gradient
+
+    least = _least_weights(design)
+    result = minimize(
+        objective,
+        least if clinical else np.zeros_like(least),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=Bounds(least, np.inf) if clinical else None,
+        options={"maxiter": _ITERATIONS, "ftol": 1e-6},
+    )
+    fitted: Floats = result.x
+    return fitted
+
+
+def _kept(design: Design, rng: np.random.Generator) -> NDArray[np.float32]:
+    """Each stay twice: as it was charted, and with whole variables dropped at random."""
+    stays, _, columns = design.table.shape
+    dropped = {name: rng.random(stays) < DROPPED_SHARE for name in BY_NAME}
+    kept = np.ones((stays, 2, columns), dtype=np.float32)
+    for block in design.blocks:
+        for name in block.signal.needs:
+            kept[dropped[name], 1, block.columns] = 0
+    return kept
+
+
+def _least_weights(design: Design) -> Floats:
+    least = np.zeros(design.table.shape[2])
+    for block in design.blocks:
+        if block.half_life != LATELY and block.signal.name in LEAST_POINTS:
+            worse = np.ones(len(block.ramps), dtype=bool)
+            if block.signal.name == "MAP":
+                worse = block.ramps[:, 1] < block.ramps[:, 0]
+            least[block.columns] = worse * LEAST_POINTS[block.signal.name] / max(worse.sum(), 1)
+    return least
