@@ -1,0 +1,114 @@
+"""Results as Bundles, a page at a time."""
+
+import uuid
+from collections import OrderedDict
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlencode
+
+import orjson
+from werkzeug.exceptions import BadRequest, Gone
+
+from sepsis_cds.fhir_adapters.sandbox.parameters import PARAMETERS, Json, terms
+from sepsis_cds.fhir_adapters.sandbox.search import Query
+from sepsis_cds.fhir_adapters.sandbox.store import Store, Version
+
+DEFAULT_PAGE_SIZE = 20
+MAX_PAGE_SIZE = 1000
+REMEMBERED_RESULTS = 500
+
+
+class Result(NamedTuple):
+    kind: Literal["searchset", "history"]
+    versions: list[Version]
+    query: Query
+
+
+class Pager:
+    """Later pages come from the first page's result, so that a write between pages shifts none."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._results: OrderedDict[str, Result] = OrderedDict()
+
+    def first_page(self, result: Result, base: str) -> Json:
+        return self._page(result, uuid.uuid4().hex, 0, base)
+
+    def later_page(self, query: Query, base: str) -> Json:
+        key = query["_getpages"]
+        if key not in self._results:
+            raise Gone("This search has expired. Start it again.")
+        return self._page(self._results[key], key, _number(query, "_getpagesoffset", 0), base)
+
+    def _page(self, result: Result, key: str, offset: int, base: str) -> Json:
+        kind, versions, query = result
+        bundle: Json = {"resourceType": "Bundle", "type": kind, "total": len(versions)}
+        size = min(_number(query, "_count", DEFAULT_PAGE_SIZE), MAX_PAGE_SIZE)
+        page = versions[offset : offset + size]
+        if not page or query.get("_summary") == "count":
+            return bundle
+
+        if offset + size < len(versions):
+            self._results[key] = result
+            self._results.move_to_end(key)
+            if len(self._results) > REMEMBERED_RESULTS:
+                self._results.popitem(last=False)
+            link = urlencode({"_getpages": key, "_getpagesoffset": offset + size})
+            bundle["link"] = [{"relation": "next", "url": f"{base}?{link}"}]
+        if kind == "history":
+            bundle["entry"] = [_history_entry(version, base) for version in page]
+        else:
+            elements = query.get("_elements")
+            bundle["entry"] = [_search_entry(version, base, "match", elements) for version in page]
+            for version in self._included(page, query.getlist("_include")):
+                bundle["entry"].append(_search_entry(version, base, "include", None))
+        return bundle
+
+    def _included(self, page: list[Version], includes: list[str]) -> list[Version]:
+        found = {}
+        for include in includes:
+            source, name, *_ = f"{include}:".split(":")
+            parameter = PARAMETERS.get(source, {}).get(name)
+            if not parameter or parameter.kind != "reference":
+                raise BadRequest(f"Cannot include '{include}'. Write it as Encounter:patient.")
+            for version in page:
+                for term in terms(version.resource(), parameter):
+                    type_, _slash, id_ = term.partition("/")
+                    target = self._store.latest.get(type_, {}).get(id_)
+                    if target and target.body:
+                        found[term] = target
+        return list(found.values())
+
+
+def _number(query: Query, name: str, default: int) -> int:
+    text = query.get(name, str(default))
+    if not (text.isdecimal() and len(text) < 10):
+        raise BadRequest(f"{name} must be a whole number of up to nine digits.")
+    return int(text)
+
+
+def _search_entry(version: Version, base: str, mode: str, elements: str | None) -> Json:
+    resource: Any = orjson.Fragment(version.body or b"")
+    if elements:
+        # "value" names valueQuantity, valueString and the other choices too.
+        kept = ("resourceType", "id", "meta", *elements.split(","))
+        resource = {
+            field: value
+            for field, value in version.resource().items()
+            if any(field == k or (field.startswith(k) and field[len(k)].isupper()) for k in kept)
+        }
+    return {"fullUrl": f"{base}/{version.path}", "resource": resource, "search": {"mode": mode}}
+
+
+def _history_entry(version: Version, base: str) -> Json:
+    entry: Json = {
+        "fullUrl": f"{base}/{version.path}",
+        "request": {"method": "PUT" if version.body else "DELETE", "url": version.path},
+        "response": {
+            "status": "201 Created" if version.is_creation else "200 OK",
+            "etag": version.etag,
+            "lastModified": version.updated,
+        },
+    }
+    if version.body:
+        entry["resource"] = orjson.Fragment(version.body)
+    return entry
