@@ -56,7 +56,7 @@ class Table:
             series = series.cast(pl.Int64, strict=False)
         return series.cast(pl.String).str.strip_chars().replace("", None)
 
-    def numbers(self, column: str, words: Mapping[str, str] = _WORDS) -> Floats:
+    def numbers(self, column: str, words: Mapping[str, str] | None = None) -> Floats:
         """NaN where empty. A cell that is no number is an error."""
         numbers, unreadable = self.readable_numbers(column, words)
         for row in [*unreadable, *np.flatnonzero(np.isinf(numbers))][:1]:
@@ -65,7 +65,7 @@ class Table:
         return numbers
 
     def readable_numbers(
-        self, column: str, words: Mapping[str, str] = _WORDS
+        self, column: str, words: Mapping[str, str] | None = None
     ) -> tuple[Floats, list[int]]:
         """NaN where empty or unreadable, and the rows that are unreadable."""
         series = self.frame[column]
@@ -77,7 +77,9 @@ class Table:
         spellings = series.drop_nulls().unique(maintain_order=True)
         text = cells.tidy(spellings)
         with self._locating(column):
-            parsed = cells.parse_numbers(text.str.to_lowercase().replace(words), self._marks)
+            parsed = cells.parse_numbers(
+                text.str.to_lowercase().replace(words or _WORDS), self._marks
+            )
         unreadable = spellings.filter(parsed.is_null() & text.is_not_null())
         numbers = series.replace_strict(spellings, parsed, default=None, return_dtype=pl.Float64)
         return numbers.to_numpy(), series.is_in(unreadable.implode()).arg_true().to_list()

@@ -1,0 +1,92 @@
+"""Small files joined into one table, because a parser's start-up costs more than their rows."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from sepsis_cds.models.datasets.columns import NUMERIC, SPELLINGS
+from sepsis_cds.models.datasets.hourly import Indices
+from sepsis_cds.models.datasets.notes import Notes
+from sepsis_cds.models.datasets.sources import Source
+from sepsis_cds.models.datasets.tables import LINE, Table, parse_table
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.timeline import Floats
+
+BATCH_BYTES = 2**23
+File = tuple[Source, bytes]
+
+
+@dataclass(frozen=True)
+class Batch:
+    sources: list[Source]
+    table: Table
+    file_of: Indices  # for each row, its place in `sources`
+    notes: Notes
+
+    def measurements(self, column: str, words: dict[str, str] | None = None) -> Floats:
+        """A column's numbers. A stray word is dropped, but a column of them is an error."""
+        table = self.table
+        numbers, unreadable = table.readable_numbers(column, words)
+        if len(unreadable) > max(2, np.count_nonzero(~np.isnan(numbers))):
+            return table.numbers(column, words)
+        if unreadable:
+            row = unreadable[0]
+            example = f"'{table.frame[column][row][:40]}' in {self.sources[self.file_of[row]].name}"
+            self.notes.drop(f"unreadable {column} values", len(unreadable), example)
+        return numbers
+
+
+def groups(sources: Iterable[Source]) -> Iterator[list[File]]:
+    """Runs of files that can be joined: the same header, and one row to a line."""
+    group: list[File] = []
+    shared, size = None, 0
+    for source in sources:
+        data = source.read()
+        header = _joinable_header(data)
+        if group and (shared != (header, source.suffix) or size + len(data) > BATCH_BYTES):
+            yield group
+            group, size = [], 0
+        group.append((source, data))
+        shared, size = header and (header, source.suffix), size + len(data)
+        del data
+    if group:
+        yield group
+
+
+def parse(files: list[File]) -> Batch:
+    sources = [source for source, _ in files]
+    if len(files) == 1:
+        table = parse_table(sources[0].name, files[0][1], SPELLINGS, NUMERIC)
+        file_of = np.zeros(len(table), dtype=np.intp)
+    else:
+        bodies = [data.partition(b"\n")[2].rstrip(b"\r\n") for _, data in files]
+        joined = b"\n".join([files[0][1].partition(b"\n")[0], *bodies, b""])
+        table = parse_table(sources[0].name, joined, SPELLINGS, NUMERIC)
+        last_lines = 1 + np.cumsum([body.count(b"\n") + 1 for body in bodies])
+        file_of = np.searchsorted(last_lines, table.frame[LINE].to_numpy())
+    for empty in np.flatnonzero(np.bincount(file_of, minlength=len(files)) == 0)[:1]:
+        raise InputError(f"{sources[empty].name} has a header but no rows. Fill it or remove it.")
+    return Batch(sources, table, file_of, Notes())
+
+
+def _joinable_header(data: bytes) -> bytes | None:
+    end = data.find(b"\n")
+    if end < 0 or len(data) > BATCH_BYTES or data.startswith(b"PAR1"):
+        return None
+    separator = _separator(data[:end])
+    if separator is None or data.find(b'"', end) >= 0:
+        return None
+    if b"\r" in data and data.count(b"\r") != data.count(b"\r\n"):
+        return None
+    last = data[data.rfind(b"\n") + 1 :]
+    return None if 0 < last.count(separator) < data.count(separator, 0, end) else data[:end]
+
+
+@lru_cache(maxsize=16)
+def _separator(line: bytes) -> bytes | None:
+    header = SPELLINGS.find_header(line)
+    if header is None or sum(SPELLINGS.match(cell)[0] is not None for cell in header.cells) < 3:
+        return None
+    return header.separator.encode()

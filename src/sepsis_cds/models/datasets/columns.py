@@ -1,0 +1,64 @@
+"""The column names that a research file may use, and the facts that hold for a whole stay."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_cds.models.datasets.notes import Notes
+from sepsis_cds.models.datasets.tables import Spellings
+from sepsis_cds.models.timeline import Floats
+from sepsis_cds.models.variables import BY_NAME, VARIABLES
+
+ADMISSION_FACTS = ("ICULOS", "HospAdmTime", "Unit1", "Unit2")
+OUTCOMES = ("Death", "SOFA", "SAPS-I")
+SEXES = {"f": "0", "female": "0", "m": "1", "male": "1"} | dict.fromkeys(
+    ("u", "unknown", "other"), "-1"
+)
+
+_OTHER_NAMES = {
+    "HR": ("Pulse",),
+    "O2Sat": ("SpO2",),
+    "SBP": ("SysABP", "NISysABP"),
+    "DBP": ("DiasABP", "NIDiasABP"),
+    "MAP": ("NIMAP",),
+    "Resp": ("RespRate",),
+    "Alkalinephos": ("ALP",),
+    "Potassium": ("K",),
+    "Magnesium": ("Mg",),
+    "Sodium": ("Na",),
+    "Hct": ("Hematocrit",),
+    "Hgb": ("Hemoglobin",),
+    "TroponinI": ("TropI",),
+    "TroponinT": ("TropT",),
+}
+SPELLINGS = Spellings(
+    {v.name: (v.label, *v.codes, *_OTHER_NAMES.get(v.name, ())) for v in VARIABLES}
+    | dict.fromkeys((*ADMISSION_FACTS, "SOFA", "SAPS-I", "SepsisLabel", "Age", "date"), ())
+    | dict.fromkeys(("Parameter", "Value", "ICUType"), ())
+    | {
+        "stay": ("stay id", "icustay id", "record id"),
+        "patient": ("patient id", "subject id"),
+        "hour": ("hours",),
+        "time": ("timestamp", "datetime", "charttime"),
+        "site": ("hospital",),
+        "Gender": ("Sex",),
+        "Death": ("In-hospital death",),
+    }
+)
+NUMERIC = frozenset((*BY_NAME, *ADMISSION_FACTS, *OUTCOMES, "SepsisLabel", "Age", "hour", "Value"))
+
+
+def plausible_ages(ages: Floats, notes: Notes) -> Floats:
+    # MIMIC-III hides an age over 89 by making it about 300.
+    ages = np.where((ages >= 299) & (ages <= 312), 90, ages)
+    return _keep(ages, (ages >= 0) & (ages <= 120), "ages", notes)
+
+
+def plausible_sexes(sexes: Floats, notes: Notes) -> Floats:
+    return _keep(sexes, (sexes == 0) | (sexes == 1), "Gender values (0 female, 1 male)", notes)
+
+
+def _keep(values: Floats, kept: NDArray[np.bool_], what: str, notes: Notes) -> Floats:
+    strays = values[~kept & ~np.isnan(values) & (values != -1)]
+    if len(strays):
+        notes.drop(f"implausible {what}", len(strays), f"{strays[0]:g}")
+    return np.where(kept, values, np.nan)

@@ -1,0 +1,155 @@
+"""Rows of many stays as timelines: `timeline.hourly_values`, a column at a time."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_cds.models.datasets import units
+from sepsis_cds.models.datasets.notes import Notes
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.timeline import HOUR, Floats, Timeline, drop_implausible, empty_hours
+from sepsis_cds.models.variables import BY_NAME, COLUMN, VARIABLES, Variable
+
+MAX_STAY_HOURS = 366 * 24
+Indices = NDArray[np.intp]
+
+
+class Stay(NamedTuple):
+    name: str
+    file: str
+    site: str = ""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The rows that hold a value of one variable, in order of stay and time."""
+
+    rows: Indices
+    values: Floats
+
+
+class Grid:
+    """Rows in any order, each with a stay and a time in seconds, gathered into clock hours."""
+
+    def __init__(self, stays: list[Stay], stay_of: Indices, times: Floats, notes: Notes) -> None:
+        self.stays, self._notes = stays, notes
+        self._order = np.lexsort((times, stay_of))
+        self._stay_of, self._times = stay_of[self._order], times[self._order]
+        self._in_order = bool((np.diff(self._order) == 1).all())
+        hours = self._times // HOUR
+        opens = np.r_[True, (np.diff(hours) != 0) | (np.diff(self._stay_of) != 0)]
+        self._slot_of = np.cumsum(opens) - 1
+        self._bounds = np.searchsorted(self._stay_of[opens], np.arange(len(stays) + 1))
+        spans = hours[opens][self._bounds[1:] - 1] - hours[opens][self._bounds[:-1]] + 1
+        for index in np.flatnonzero(~(spans <= MAX_STAY_HOURS))[:1]:
+            raise InputError(
+                f"{self._where(index)} spans {spans[index]:,.0f} hours; the limit is "
+                f"{MAX_STAY_HOURS:,}. Check its times, and give each admission its own name."
+            )
+        self._hours = hours[opens].astype(np.int64)
+        self._values = empty_hours(len(self._hours))
+
+    @property
+    def repeats_a_time(self) -> bool:
+        return bool(((np.diff(self._times) == 0) & (np.diff(self._stay_of) == 0)).any())
+
+    def check_unit(self, name: str, column: Floats, *, fixed_units: bool) -> None:
+        """Refuses a column that is plainly in another unit.
+
+        Where the format fixes the units, a few strays are the garbage that real records have.
+        """
+        variable, measured = BY_NAME[name], self._measured(column)
+        values, stays = measured.values, self._stay_of[measured.rows]
+        unit = units.other_unit(variable, values) if len(values) > 2 * fixed_units else None
+        unit = unit or (None if fixed_units else units.overlapping_unit(variable, values, stays))
+        if unit:
+            raise units.wrong_unit(self.stays[stays[0]].file, variable, unit, values)
+        if name == "Temp":  # one ward of several may chart in Fahrenheit
+            for index in np.unique(stays[~units.plausible(variable, values)]):
+                own = values[slice(*np.searchsorted(stays, [index, index + 1]))]
+                if len(own) > 2 and (unit := units.other_unit(variable, own)):
+                    raise units.wrong_unit(self._where(index), variable, unit, own)
+
+    def add(self, name: str, column: Floats) -> None:
+        variable, measured = BY_NAME[name], self._measured(column)
+        kept = units.plausible(variable, measured.values)
+        if not kept.all():
+            self._note_implausible(variable, measured.rows[~kept], measured.values[~kept])
+        rows, values = measured.rows[kept], measured.values[kept]
+        slots = self._slot_of[rows]
+        if not np.diff(slots).all():
+            order = np.lexsort((values, self._times[rows], slots))
+            starts = np.flatnonzero(np.diff(slots, prepend=-1))
+            if variable.summed:
+                values = np.add.reduceat(values[order], starts)
+            else:
+                values = values[order][np.r_[starts[1:], len(slots)] - 1]
+            slots = slots[starts]
+        self._values[slots, COLUMN[name]] = values
+
+    def first(self, column: Floats) -> Floats:
+        """Each stay's earliest value."""
+        measured = self._measured(column)
+        stays = self._stay_of[measured.rows]
+        earliest = np.diff(stays, prepend=-1) > 0
+        firsts = np.full(len(self.stays), np.nan)
+        firsts[stays[earliest]] = measured.values[earliest]
+        return firsts
+
+    def highest(self, column: Floats) -> Floats:
+        starts = np.searchsorted(self._stay_of, np.arange(len(self.stays)))
+        return np.fmax.reduceat(column[self._order], starts)
+
+    def timelines(
+        self,
+        ages: Floats,
+        sexes: Floats,
+        facts: list[Mapping[str, float]],
+        labels: Floats | None = None,
+    ) -> Iterator[Timeline]:
+        for variable, count in zip(VARIABLES, drop_implausible(self._values), strict=True):
+            if count:
+                what = f"implausible hourly totals of {variable.name}"
+                self._notes.drop(what, count, f"in {self.stays[0].file}")
+        if labels is not None:
+            starts = np.flatnonzero(np.diff(self._slot_of, prepend=-1))
+            labels = np.fmax.reduceat(labels[self._order], starts)
+        return (
+            self._timeline(index, float(ages[index]), float(sexes[index]), facts[index], labels)
+            for index in range(len(self.stays))
+        )
+
+    def _timeline(
+        self, index: int, age: float, sex: float, facts: Mapping[str, float], labels: Floats | None
+    ) -> Timeline:
+        slots = slice(self._bounds[index], self._bounds[index + 1])
+        first = int(self._hours[slots.start])
+        hours = self._hours[slots] - first
+        values = empty_hours(hours[-1] + 1)
+        values[hours] = self._values[slots]
+        hourly_labels = None
+        if labels is not None and (known := ~np.isnan(labels[slots])).any():
+            # An hour without a label keeps the one before it.
+            newest = np.searchsorted(hours[known], np.arange(len(values)), side="right")
+            hourly_labels = np.append(0, labels[slots][known]).astype(np.int8)[newest]
+        stay = self.stays[index]
+        return Timeline(stay.name, values, age, sex, first, stay.site, hourly_labels, facts)
+
+    def _measured(self, column: Floats) -> Measured:
+        column = column if self._in_order else column[self._order]
+        rows = np.flatnonzero(~np.isnan(column))
+        return Measured(rows, column[rows])
+
+    def _note_implausible(self, variable: Variable, rows: Indices, values: Floats) -> None:
+        low, high = variable.plausible
+        example = f"{values[0]:g} in stay {self.stays[self._stay_of[rows[0]]].name}"
+        if unit := units.other_unit(variable, values):
+            example += f" (perhaps in {unit})"
+        what = f"implausible {variable.name} values (outside {low:g} to {high:g})"
+        self._notes.drop(what, len(values), example)
+
+    def _where(self, index: int) -> str:
+        return f"{self.stays[index].file}: stay {self.stays[index].name}"

@@ -1,0 +1,116 @@
+"""Research files, alone or in a folder or zip, as timelines."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sepsis_cds.models.datasets import batches, physionet_2012
+from sepsis_cds.models.datasets.columns import SPELLINGS
+from sepsis_cds.models.datasets.hourly import Stay
+from sepsis_cds.models.datasets.notes import Notes, Warn, warn_on_stderr
+from sepsis_cds.models.datasets.sources import Listing, Source
+from sepsis_cds.models.datasets.wide import read_wide
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.timeline import Timeline
+from sepsis_cds.models.variables import BY_NAME
+
+_TABLES = (".psv", ".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq")
+_ADVICE = (
+    dict.fromkeys((".xlsx", ".xls", ".ods"), "is a spreadsheet. Save it as CSV UTF-8")
+    | dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "is an archive. Unpack it first")
+    | dict.fromkeys((".bz2", ".xz", ".zst"), "is compressed. Unpack it first")
+)
+
+
+class Stays(Iterator[Timeline]):
+    """Timelines that know their files, so that no output is written over one."""
+
+    def __init__(self, listing: Listing, timelines: Iterable[Timeline]) -> None:
+        self._files = listing.files
+        self._timelines = self._checked(listing, timelines)
+
+    def __next__(self) -> Timeline:
+        return next(self._timelines)
+
+    def come_from(self, path: Path) -> bool:
+        return path.is_file() and any(map(path.samefile, self._files))
+
+    @staticmethod
+    def _checked(listing: Listing, timelines: Iterable[Timeline]) -> Iterator[Timeline]:
+        seen = set()
+        try:
+            for timeline in timelines:
+                if timeline.stay in seen:
+                    raise InputError(
+                        f"{listing.path} has two stays named {timeline.stay}. Rename or remove one."
+                    )
+                seen.add(timeline.stay)
+                yield timeline
+        finally:
+            listing.close()
+        if not seen:
+            raise InputError(
+                f"Found no stay in {listing.path}. Give PhysioNet records, a CSV or parquet "
+                "table, or FHIR Observations."
+            )
+
+
+def read_stays(path: Path, warn: Warn = warn_on_stderr) -> Stays:
+    """Streams the stays under a path. At the end, `warn` hears of all that was left out."""
+    listing = Listing(Path(path))
+    return Stays(listing, read_sources(listing.sources, warn, any_suffix=listing.is_one_file))
+
+
+def read_sources(
+    sources: Sequence[Source], warn: Warn, *, any_suffix: bool = False
+) -> Iterator[Timeline]:
+    notes = Notes()
+    tables: list[Source] = []
+    outcome_files: list[Source] = []
+    for source in sources:
+        if source.suffix in _ADVICE:
+            raise InputError(f"{source.name} {_ADVICE[source.suffix]}.")
+        if not any_suffix and source.suffix not in _TABLES:
+            notes.ignore("files of an unknown kind", source.name)
+        elif physionet_2012.is_outcomes(source) and _names_no_variable(source):
+            outcome_files.append(source)
+        else:
+            tables.append(source)
+    outcomes = physionet_2012.read_outcomes(outcome_files)
+    file_of: dict[str, str] = {}
+    for group in batches.groups(tables):
+        stays, timelines = _read(group, notes)
+        group.clear()  # a large file's bytes are no longer needed
+        for stay in stays:
+            if stay.name in file_of:
+                raise InputError(
+                    f"Stay {stay.name} is in both {file_of[stay.name]} and {stay.file}. "
+                    "Rename or remove one."
+                )
+            file_of[stay.name] = stay.file
+        for timeline in timelines:
+            known = outcomes.get(timeline.stay)
+            yield replace(timeline, facts={**known, **timeline.facts}) if known else timeline
+    for message in notes.messages():
+        warn(message)
+
+
+def _names_no_variable(source: Source) -> bool:
+    header = SPELLINGS.find_header(source.read())
+    return header is not None and all(SPELLINGS.match(c)[0] not in BY_NAME for c in header.cells)
+
+
+def _read(files: list[batches.File], notes: Notes) -> tuple[list[Stay], Iterator[Timeline]]:
+    try:
+        batch = batches.parse(files)
+        is_2012 = "Parameter" in batch.table
+        result = physionet_2012.read_records(batch) if is_2012 else read_wide(batch)
+    except InputError:
+        if len(files) == 1:
+            raise
+        # Alone, the file at fault gives its own name and line.
+        for file in files:
+            _read([file], Notes())
+        raise
+    notes.update(batch.notes)
+    return result

@@ -1,0 +1,154 @@
+"""The data files in a file, folder or zip."""
+
+import gzip
+import io
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from sepsis_cds.models.errors import InputError
+
+MAX_FILE_BYTES = 2**30  # of a file that is read whole
+MAX_EXPANSION = 200  # of a zip or gzip file, once it passes ALWAYS_EXPANDED
+ALWAYS_EXPANDED = 2**26
+SCORE_HEADER = b"stay,hour,risk,flag,abstain,alert,severity\n"
+
+_CLUTTER = re.compile(
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|(sha\d+|md5)sums)"
+    r"([-_ ][^.]*)?(\.(txt|cff))?|records|thumbs\.db|desktop\.ini|~\$.*|.*\.(md|rst|html?|pdf)"
+)
+# The last two are how zipfile reports a password and an unknown compression method.
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    RuntimeError,
+    NotImplementedError,
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as messages give it
+    stem: str
+    suffix: str  # in lower case, without ".gz"
+    folder: str
+    size: int
+    opener: Callable[[], IO[bytes]]
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The bytes as stored: a gzip file stays compressed."""
+        with reading(self.name), self.opener() as stream:
+            yield stream
+
+    def read(self) -> bytes:
+        """The whole content, decompressed."""
+        too_large = f"{self.name} holds over {MAX_FILE_BYTES >> 20} MB. Split it by stay."
+        if self.size > MAX_FILE_BYTES:
+            raise InputError(too_large)
+        with self.open() as stream:
+            data = stream.read()
+            if self.name.lower().endswith(".gz"):
+                limit = min(_expansion_limit(len(data)), MAX_FILE_BYTES)
+                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+                if len(data) > limit:
+                    raise InputError(too_large if limit == MAX_FILE_BYTES else _expands(self.name))
+        return data
+
+
+class Listing:
+    """The sources under a path, in order of name. Close it to close its zips."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.sources: list[Source] = []
+        self.files: list[Path] = []
+        with ExitStack() as self._zips, reading(str(path)):
+            self.is_one_file = not path.is_dir() and path.suffix.lower() != ".zip"
+            for file in _walk(path, set()) if path.is_dir() else [path]:
+                self._add(file)
+            self._zips = self._zips.pop_all()
+
+    def close(self) -> None:
+        self._zips.close()
+
+    def _add(self, file: Path) -> None:
+        self.files.append(file)
+        with reading(str(file)):
+            size = file.stat().st_size
+            if file.suffix.lower() != ".zip":
+                opener = partial(file.open, "rb")
+                self.sources.append(_source(str(file), file.absolute(), size, opener))
+                return
+            archive = self._zips.enter_context(zipfile.ZipFile(file))
+        if sum(member.file_size for member in archive.infolist()) > _expansion_limit(size):
+            raise InputError(_expands(str(file)))
+        for member in sorted(archive.infolist(), key=lambda member: member.filename):
+            inner = PurePosixPath(member.filename.replace("\\", "/"))
+            if member.filename.endswith(("/", "\\")) or any(map(_is_hidden, inner.parts)):
+                continue
+            if not _CLUTTER.fullmatch(inner.name.lower()):
+                name, unzip = f"{file}/{inner}", partial(archive.open, member)
+                self.sources.append(_source(name, inner, member.file_size, unzip, file.stem))
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _UNREADABLE as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {name}: {cause}. Check the path and the file.") from None
+
+
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in visited:
+        return
+    visited.add(folder.resolve())
+    with reading(str(folder)):
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    for entry in entries:
+        if _is_hidden(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _walk(Path(entry), visited)
+        elif not _CLUTTER.fullmatch(entry.name.lower()) and not _is_score_table(Path(entry)):
+            yield Path(entry)
+
+
+def _is_hidden(name: str) -> bool:
+    return (name.startswith(".") and name != "..") or name == "__MACOSX"
+
+
+def _is_score_table(file: Path) -> bool:
+    """An earlier output in the input folder is no input."""
+    if file.suffix.lower() != ".csv":
+        return False
+    with reading(str(file)), file.open("rb") as stream:
+        return stream.read(len(SCORE_HEADER)) == SCORE_HEADER
+
+
+def _source(
+    name: str, path: Path | PurePosixPath, size: int, opener: Callable[[], IO[bytes]], top: str = ""
+) -> Source:
+    plain = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    return Source(name, plain.stem, plain.suffix.lower(), path.parent.name or top, size, opener)
+
+
+def _expansion_limit(size: int) -> int:
+    return max(ALWAYS_EXPANDED, MAX_EXPANSION * size)
+
+
+def _expands(name: str) -> str:
+    return f"{name} expands to over {MAX_EXPANSION} times its size. Unpack it first."

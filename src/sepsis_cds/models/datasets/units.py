@@ -1,0 +1,88 @@
+"""A column's unit: the one that its header gives, or else the canonical one, checked."""
+
+import re
+import unicodedata
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.timeline import Floats
+from sepsis_cds.models.variables import Variable
+
+# fmt: off
+_SPELLINGS = {
+    "f": "degf", "fahrenheit": "degf", "c": "cel", "degc": "cel", "celsius": "cel",
+    "bpm": "/min", "1/min": "/min", "permin": "/min", "sec": "s", "seconds": "s",
+    "percent": "%", "fraction": "1", "0-1": "1", "0/1": "1", "k/ul": "103/ul", "3-15": "score",
+}
+# Two units of these variables overlap, so each value alone looks plausible in the wrong one.
+# Name -> the range of the median in the canonical unit, and the stays needed to rely on it.
+_MEDIANS = {
+    "Glucose": (35, 2000, 1), "PaCO2": (12, 200, 1), "EtCO2": (8, 120, 1), "PaO2": (35, 760, 5),
+    "Lactate": (0, 8, 10), "Bilirubin_total": (0, 6, 20), "Bilirubin_direct": (0, 4, 30),
+    "BUN": (9, 300, 30), "Magnesium": (1.2, 12, 10), "Phosphate": (1.7, 25, 20),
+    "Hgb": (7.5, 25, 30), "TroponinT": (0, 8, 20),
+}
+# fmt: on
+_LEAST_TOTAL_CALCIUM = 6.5  # mg/dL; a lower column holds ionised calcium, not another unit
+
+
+def in_canonical_unit(file: str, variable: Variable, unit: str, values: Floats) -> Floats:
+    for code, (factor, offset) in {variable.unit: (1.0, 0.0), **variable.conversions}.items():
+        if _key(code) == _key(unit):
+            return values * factor + offset
+    known = ", ".join(map(_shown, (variable.unit, *variable.conversions)))
+    raise InputError(f"{file}: '{unit}' is not a known unit of {variable.name}. Use {known}.")
+
+
+def plausible(variable: Variable, values: Floats) -> NDArray[np.bool_]:
+    return (values >= variable.plausible[0]) & (values <= variable.plausible[1])
+
+
+def other_unit(variable: Variable, values: Floats) -> str | None:
+    """The unit that would make sense of most of these values, if ours cannot."""
+    strays = values[~plausible(variable, values) & (values > 0)]
+    for unit, (factor, offset) in variable.conversions.items():
+        converted = strays * factor + offset
+        least = _LEAST_TOTAL_CALCIUM if variable.name == "Calcium" else -np.inf
+        if (plausible(variable, converted) & (converted >= least)).sum() > len(values) / 2:
+            return _shown(unit)
+    return None
+
+
+def overlapping_unit(variable: Variable, values: Floats, stays: NDArray[np.intp]) -> str | None:
+    """The unit that the stays' first values point to, where no group of patients is like them."""
+    if variable.name not in _MEDIANS:
+        return None
+    low, high, stays_needed = _MEDIANS[variable.name]
+    firsts = values[np.diff(stays, prepend=-1) > 0]
+    if len(firsts) < stays_needed or len(values) < 3:
+        return None
+    median = np.median(firsts if len(firsts) >= 10 else values)
+    for unit, (factor, offset) in variable.conversions.items():
+        if median > 0 and not low <= median <= high and low <= median * factor + offset <= high:
+            return _shown(unit)
+    return None
+
+
+def wrong_unit(where: str, variable: Variable, unit: str, values: Floats) -> InputError:
+    name, ours = variable.name, _shown(variable.unit)
+    return InputError(
+        f"{where}: {name} looks like {_NAMES.get(unit, unit)} (median {np.median(values):g}), "
+        f"but is read as {_NAMES.get(ours, ours)}. Name the column '{name} ({unit})' to have it "
+        f"converted, or '{name} ({ours})' if the values are right."
+    )
+
+
+_NAMES = {"degF": "Fahrenheit", "Cel": "Celsius", "%": "percent", "fraction": "a fraction"}
+
+
+def _shown(code: str) -> str:
+    return "fraction" if code == "1" else re.sub(r"[\[\]{}]", "", code)
+
+
+def _key(unit: str) -> str:
+    unit = unicodedata.normalize("NFKC", unit.replace("\u00ba", "")).lower()
+    unit = re.sub(r"[\[\]{}\s\u00b0*^]|^[x\u00d7]", "", unit).replace("\u03bc", "u")
+    return _SPELLINGS.get(unit, unit)

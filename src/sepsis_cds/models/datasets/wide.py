@@ -1,0 +1,190 @@
+"""Tables with a column for each variable, PhysioNet 2019 records among them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from sepsis_cds.models.datasets import columns
+from sepsis_cds.models.datasets.batches import Batch
+from sepsis_cds.models.datasets.hourly import Grid, Indices, Stay
+from sepsis_cds.models.datasets.sources import Source
+from sepsis_cds.models.datasets.tables import LINE, Table
+from sepsis_cds.models.datasets.units import in_canonical_unit
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.timeline import HOUR, Floats, Timeline
+from sepsis_cds.models.variables import BY_NAME
+
+_SPREADSHEET_ROUNDED = r"^\d[.,]\d+E\+\d\d$"
+_FIXED_UNITS = {"Age": ("y", "a", "yr", "yrs", "year", "years"), "hour": ("h", "hr", "hours")}
+
+
+def read_wide(batch: Batch) -> tuple[list[Stay], Iterator[Timeline]]:
+    variables = [column for column in batch.table.frame.columns if column in BY_NAME]
+    _check_header(batch.table, variables)
+    batch.notes.ignore("unknown columns", *batch.table.unknown)
+    key = next((column for column in ("stay", "patient") if column in batch.table), None)
+    batch = _without_remarks(batch)
+    table = batch.table
+    is_2019 = key is None and (batch.sources[0].suffix == ".psv" or "ICULOS" in table)
+    stays, stay_of = _stays(batch, key)
+    grid = Grid(stays, stay_of, _times(batch, stay_of, is_2019), batch.notes)
+    if key is None and (grid.repeats_a_time or (table.unknown and not is_2019)):
+        raise InputError(
+            f"{table.name} has no 'stay' column, and its repeated times or unknown columns may "
+            "belong to several stays. Add a 'stay' column."
+        )
+    for name in variables:
+        values = batch.measurements(name)
+        if name in table.units:
+            values = in_canonical_unit(table.name, BY_NAME[name], table.units[name], values)
+        else:
+            grid.check_unit(name, values, fixed_units=is_2019)
+        grid.add(name, values)
+    labels = _zero_or_one(table, "SepsisLabel") if "SepsisLabel" in table else None
+    return stays, grid.timelines(*_age_and_sex(batch, grid), _facts(table, grid), labels)
+
+
+def _check_header(table: Table, variables: list[str]) -> None:
+    if not variables:
+        raise InputError(
+            f"{table.name} has no column with a variable's name, such as HR or Temp. "
+            f"Rename its columns (unknown: {', '.join(table.unknown[:10]) or 'none'})."
+        )
+    for column, spellings in _FIXED_UNITS.items():
+        if table.units.get(column, spellings[0]).lower() not in spellings:
+            raise InputError(f"{table.name}: give {column} in {spellings[-1]}.")
+
+
+def _without_remarks(batch: Batch) -> Batch:
+    """A footer such as "Exported on Monday" fills the first cell of a row and no other."""
+    frame = batch.table.frame
+    first, *others = frame.drop(LINE).columns
+    if len(others) < 2 or frame[first].dtype != pl.String:
+        return batch
+    prose = pl.col(first).str.contains(r"^#|[A-Za-z]{3}.* ")
+    remark = frame.select(pl.all_horizontal(pl.col(others).is_null()) & prose).to_series()
+    if not remark.any() or remark.all():
+        return batch
+    batch.notes.ignore("lines of text", *frame.filter(remark)[first].str.head(40))
+    table = replace(batch.table, frame=frame.filter(~remark))
+    return replace(batch, table=table, file_of=batch.file_of[~remark.to_numpy()])
+
+
+def _stays(batch: Batch, key: str | None) -> tuple[list[Stay], Indices]:
+    """In order of first appearance."""
+    table = batch.table
+    rows = pl.DataFrame({"file": batch.file_of}).with_columns(
+        name=table.text(key) if key else pl.lit(""),
+        site=table.text("site") if "site" in table else pl.lit(None, pl.String),
+    )
+    for row in rows["name"].is_null().arg_true()[:1]:
+        raise table.error(row, f"{key} is empty. Give every row its {key}.")
+    for row in rows["name"].str.contains(_SPREADSHEET_ROUNDED).arg_true()[:1]:
+        raise table.error(
+            row, f"a spreadsheet rounded the {key} to {rows['name'][row]}. Export it as text."
+        )
+    found = (
+        rows.with_row_index()
+        .group_by("file", "name", maintain_order=True)
+        .agg("index", pl.col("site").drop_nulls().unique(maintain_order=True))
+    )
+    stays = []
+    for file, name, sites in found.drop("index").iter_rows():
+        source = batch.sources[file]
+        stays.append(Stay(name or source.stem, source.name, sites[0] if sites else _site(source)))
+        if len(sites) > 1:
+            raise InputError(
+                f"{source.name}: stay {stays[-1].name} is at both {sites[0]} and {sites[1]}. "
+                "Give each stay its own name and one site."
+            )
+    stay_of = np.empty(len(table), dtype=np.intp)
+    places = np.repeat(np.arange(len(stays)), found["index"].list.len().to_numpy())
+    stay_of[found["index"].explode().to_numpy()] = places
+    return stays, stay_of
+
+
+def _site(source: Source) -> str:
+    found = re.fullmatch(r"training_set([A-Z])", source.folder)
+    return found[1] if found else ""
+
+
+def _times(batch: Batch, stay_of: Indices, is_2019: bool) -> Floats:
+    table = batch.table
+    column = next((c for c in ("time", "date", "hour", "ICULOS") if c in table), None)
+    if column is None:
+        if not is_2019:
+            raise InputError(f"{table.name} has no 'hour' or 'timestamp' column. Add one.")
+        lines = table.frame[LINE].to_numpy().astype(np.float64)
+        return HOUR * (lines - lines[np.searchsorted(batch.file_of, batch.file_of)])
+    times = _clock_times(table, column) if column in ("time", "date") else table.numbers(column)
+    for row in np.flatnonzero(np.isnan(times))[:1]:
+        raise table.error(row, f"{column} is empty. Give every row its {column}.")
+    if column in ("time", "date"):
+        return times
+    for row in np.flatnonzero(np.abs(times) > 1e7)[:1]:
+        raise table.error(row, f"{times[row]:g} is too large for {column}. Give it in hours.")
+    if column == "ICULOS":  # a record's first row is its hour 0
+        earliest = np.full(stay_of.max() + 1, np.inf)
+        np.minimum.at(earliest, stay_of, times)
+        times = times - earliest[stay_of]
+    return HOUR * times
+
+
+def _clock_times(table: Table, column: str) -> Floats:
+    cells = table.frame[column]
+    if cells.dtype == pl.Datetime:
+        return table.times(column)
+    if cells.dtype == pl.Duration:
+        return HOUR * table.numbers(column)
+    text = table.text(column)
+    if not text.str.contains(":").any():
+        raise table.error(
+            0,
+            f"'{text[0]}' in {column} has no time of day. Write times like 2024-03-15 14:30, "
+            "or give hours in a column named 'hour' instead.",
+        )
+    if column == "time" and "date" in table and text.str.contains(r"^\d\d?:").all():
+        text = table.text("date") + " " + text
+    return replace(table, frame=table.frame.with_columns(text.alias(column))).times(column)
+
+
+def _zero_or_one(table: Table, column: str) -> Floats:
+    values = table.numbers(column)
+    for row in np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))[:1]:
+        raise table.error(row, f"{column} is {values[row]:g}. It must be 0, 1 or empty.")
+    return values
+
+
+def _age_and_sex(batch: Batch, grid: Grid) -> tuple[Floats, Floats]:
+    unknown = np.full(len(grid.stays), np.nan)
+    ages = grid.first(batch.measurements("Age")) if "Age" in batch.table else unknown
+    sexes = unknown
+    if "Gender" in batch.table:
+        sexes = grid.first(batch.measurements("Gender", columns.SEXES))
+    if 2 in sexes and 0 not in sexes:
+        raise InputError(
+            f"{batch.table.name}: Gender seems to be coded 1 and 2. "
+            "Use 0 for female and 1 for male, or F and M."
+        )
+    return columns.plausible_ages(ages, batch.notes), columns.plausible_sexes(sexes, batch.notes)
+
+
+def _facts(table: Table, grid: Grid) -> list[Mapping[str, float]]:
+    names = [name for name in (*columns.ADMISSION_FACTS, *columns.OUTCOMES) if name in table]
+    values = {
+        name: grid.highest(_zero_or_one(table, name))
+        if name == "Death"
+        else grid.first(table.numbers(name))
+        for name in names
+    }
+    return [
+        {
+            name: float(column[index])
+            for name, column in values.items()
+            if name in columns.ADMISSION_FACTS or column[index] >= 0
+        }
+        for index in range(len(grid.stays))
+    ]

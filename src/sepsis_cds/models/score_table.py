@@ -1,0 +1,122 @@
+"""Every hour of every stay, scored into a CSV file."""
+
+import os
+import secrets
+import shutil
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+import polars as pl
+from tqdm import tqdm
+
+from sepsis_cds.models.datasets.reader import Stays
+from sepsis_cds.models.datasets.sources import SCORE_HEADER
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.scoring import Scorer
+from sepsis_cds.models.timeline import Timeline
+
+BATCH_HOURS = 16384
+THREADS = min(os.cpu_count() or 1, 4)
+_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+class Written(NamedTuple):
+    stays: int
+    hours: int
+    alerts: int
+    abstentions: int
+
+
+def write_scores(stays: Iterable[Timeline], scorer: Scorer, output: Path) -> Written:
+    """The output appears whole or not at all."""
+    output = Path(output)
+    if isinstance(stays, Stays) and stays.come_from(output):
+        raise InputError(f"{output} is an input. Write the scores to another file.")
+    totals = np.zeros(len(Written._fields), dtype=np.int64)
+    progress = tqdm(desc="Scoring", unit=" hours", unit_scale=True, disable=None)
+    with progress, _replacing(output) as file:
+        file.write(SCORE_HEADER)
+        for rows in _scored(stays, scorer):
+            file.write(rows.write_csv(include_header=False).encode())
+            firsts = rows["hour"] == 0
+            totals += firsts.sum(), rows.height, rows["alert"].sum(), rows["abstain"].sum()
+            progress.update(rows.height)
+    return Written(*totals.tolist())
+
+
+def _scored(stays: Iterable[Timeline], scorer: Scorer) -> Iterator[pl.DataFrame]:
+    """In order, with few batches in memory at once."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        pending: deque[Future[pl.DataFrame]] = deque()
+        for batch in _batches(stays):
+            pending.append(pool.submit(_rows, batch, scorer))
+            if len(pending) > THREADS:
+                yield pending.popleft().result()
+        for future in pending:
+            yield future.result()
+
+
+def _batches(stays: Iterable[Timeline]) -> Iterator[list[Timeline]]:
+    batch, hours = [], 0
+    for stay in stays:
+        batch.append(stay)
+        hours += len(stay)
+        if hours >= BATCH_HOURS:
+            yield batch
+            batch, hours = [], 0
+    if batch:
+        yield batch
+
+
+def _rows(timelines: list[Timeline], scorer: Scorer) -> pl.DataFrame:
+    scores, severity = scorer.score(timelines), scorer.severity_model
+    lengths = [len(timeline) for timeline in timelines]
+    names = pl.Series([_as_text(timeline.stay) for timeline in timelines])
+    return pl.DataFrame(
+        {
+            "stay": names.gather(np.repeat(np.arange(len(timelines)), lengths)),
+            "hour": np.concatenate([np.arange(length) for length in lengths]),
+            "risk": scores.risk.astype(np.float64),
+            "flag": scores.flag.astype(np.int8),
+            "abstain": scores.abstain.astype(np.int8),
+            "alert": scores.alert.astype(np.int8),
+            "severity": None if severity is None else severity.predict(timelines),
+        }
+    )
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    name = name.encode(errors="backslashreplace").decode()  # a file's name may be any bytes
+    return f"'{name}" if name.startswith(_FORMULA) or name.lstrip().startswith(_FORMULA) else name
+
+
+@contextmanager
+def _replacing(output: Path) -> Iterator[IO[bytes]]:
+    try:
+        if output.exists() and not output.is_file():  # a pipe or a device cannot be replaced
+            with output.open("wb") as file:
+                yield file
+            return
+        target = output.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".scores-{secrets.token_hex(4)}.partial")
+        try:
+            with partial.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, partial)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {output}: {error.strerror}. Name another output file."
+        ) from None
