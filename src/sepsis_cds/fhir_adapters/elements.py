@@ -1,0 +1,94 @@
+"""Single elements of parsed FHIR JSON. An element of the wrong shape reads as absent."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from dateutil.parser import isoparse
+
+from sepsis_cds.fhir_adapters.paging import at, objects
+
+Resource = Mapping[str, Any]
+
+_REFERENCE = re.compile(r"(?:(.+)/)?([A-Z][A-Za-z]+)/([^/?#]+)(?:/_history/[^/]+)?")
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)")
+_DATE = re.compile(r"\d{4}(-\d\d(-\d\d)?)?(?=$|[T ])")
+
+
+def text(element: Any, *path: str) -> str:
+    value = at(element, *path)
+    return value if isinstance(value, str) else ""
+
+
+def items(element: Any, *path: str) -> list[dict[str, Any]]:
+    return objects(at(element, *path))
+
+
+def codings(concept: Any) -> list[tuple[str, str]]:
+    """The system and code of each coding of a CodeableConcept."""
+    return [(text(coding, "system"), text(coding, "code")) for coding in items(concept, "coding")]
+
+
+def codes(concept: Any) -> set[str]:
+    return {code for _, code in codings(concept)}
+
+
+@lru_cache(maxsize=4096)  # the values of one round of vitals share their time
+def instant(spelling: str) -> float | None:
+    """Seconds since the epoch, if the time of day and the zone are both given."""
+    if not _INSTANT.fullmatch(spelling):
+        return None
+    try:
+        return datetime.fromisoformat(spelling).timestamp()
+    except ValueError:
+        return None
+
+
+def rough_time(spelling: str) -> float | None:
+    """The instant, or else the start in UTC of the day, month or year that is given."""
+    if (time := instant(spelling)) is not None:
+        return time
+    date = _DATE.match(spelling)
+    try:
+        return isoparse(date[0]).replace(tzinfo=UTC).timestamp() if date else None
+    except ValueError:
+        return None
+
+
+def split_reference(reference: str, kind: str) -> tuple[str, str] | None:
+    """The server ("" for a relative reference) and the id, if it refers to this kind."""
+    match = _REFERENCE.fullmatch(reference)
+    return (match[1] or "", match[3]) if match and match[2] == kind else None
+
+
+def referenced_id(element: Any, kind: str) -> str | None:
+    """The id in a Reference, on whichever server."""
+    parts = split_reference(text(element, "reference"), kind)
+    return parts[1] if parts else None
+
+
+def bundle_resources(bundle: Resource) -> Iterator[Resource]:
+    for entry in items(bundle, "entry"):
+        if isinstance(resource := entry.get("resource"), dict):
+            yield resource
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The patient asked about, and the ways in which a resource may refer to them."""
+
+    patient_id: str
+    servers: Collection[str] = ()  # the base URLs of the patient's own server
+    aliases: Collection[str] = ()  # such as the Patient's urn:uuid in a Bundle
+
+    def owns(self, resource: Resource) -> bool:
+        reference = text(resource, "subject", "reference")
+        if reference in self.aliases:
+            return True
+        parts = split_reference(reference, "Patient")
+        if parts is None or parts[1] != self.patient_id:
+            return False
+        return not parts[0] or any(parts[0] == server.rstrip("/") for server in self.servers)
