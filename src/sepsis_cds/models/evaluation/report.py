@@ -5,6 +5,7 @@ import io
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import orjson
@@ -82,6 +83,17 @@ def plot(caption: str, draw: Callable[[Axes], object]) -> Markup:
     ).format(caption, base64.b64encode(image.getvalue()).decode())
 
 
+def make_folder(output: Path) -> None:
+    """Call before long work, so that a bad path costs nothing."""
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=output).close()
+    except OSError as error:
+        raise InputError(
+            f"Nothing can be written in {output}: {error.strerror}. Name another folder."
+        ) from error
+
+
 def write_report(
     output: Path, title: str, figures: Mapping[str, Any], blocks: Iterable[Markup]
 ) -> Path:
@@ -95,14 +107,9 @@ def write_report(
         "<body><main><h1>{0}</h1>\n{2}</main></body></html>\n"
     ).format(title, Markup(_STYLE.read_text()), Markup("\n").join(blocks))
     options = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        (output / "report.json").write_bytes(orjson.dumps(figures, option=options))
-        (output / "report.html").write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise InputError(
-            f"The report cannot be written in {output}: {error.strerror}. Name another folder."
-        ) from error
+    make_folder(output)
+    (output / "report.json").write_bytes(orjson.dumps(figures, option=options))
+    (output / "report.html").write_text(page, encoding="utf-8")
     return output / "report.html"
 
 

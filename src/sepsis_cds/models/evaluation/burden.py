@@ -1,0 +1,126 @@
+"""Alert episodes against a bedside score's, at equal sensitivity.
+
+Counting each hour that a bedside score spends over its cut-off would make any model look quiet.
+So the score gets the model's own episode rule, the same unassessed hours, and the best of several
+cut-offs and rules, chosen with hindsight.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from sepsis_cds.models.evaluation.baselines import USUAL_CUTOFFS
+from sepsis_cds.models.evaluation.cohort import Cohort, Mask
+from sepsis_cds.models.evaluation.metrics import ratio
+from sepsis_cds.models.evaluation.performance import HOURS_IN_100_DAYS, Estimator, Figures
+from sepsis_cds.models.policy import Episode, Policy
+from sepsis_cds.models.scoring import HourlyScores
+from sepsis_cds.models.timeline import Floats
+
+_CUTOFFS = {"SIRS": range(1, 5), "NEWS2": range(3, 11)}
+_POINT = 1 / 32  # points as a share, which is what a policy reads; exact in binary
+_MODEL_QUANTILES = 1 - np.geomspace(0.002, 0.5, 16)
+
+
+class Setting(NamedTuple):
+    """What one threshold and rule give, for each stay."""
+
+    warned: Mask
+    episodes: Floats
+
+
+def openings(cohort: Cohort, policy: Policy, risk: Floats, abstain: Mask) -> Mask:
+    assessed = cohort.by_stay(np.where(abstain, np.nan, risk))
+    return np.concatenate([policy.openings(stay) for stay in assessed])
+
+
+def open_hours(cohort: Cohort, policy: Policy, scores: HourlyScores) -> Mask:
+    """The hours of septic stays that lie in an open episode."""
+    risks = np.where(scores.abstain, np.nan, scores.risk).tolist()
+    active = np.zeros(len(risks), dtype=bool)
+    episode: Episode | None = None
+    for row in np.flatnonzero(cohort.septic[cohort.stay]).tolist():
+        hour = int(cohort.hour[row])
+        recent = risks[row - min(hour, policy.clear_hours + policy.persistence_hours) : row + 1]
+        episode = policy.advance(episode if hour else None, hour, recent)
+        active[row] = episode is not None and episode.is_open
+    return active
+
+
+def usual_alerts(cohort: Cohort, name: str, points: Floats, policy: Policy, abstain: Mask) -> Mask:
+    """A bedside score's alerts at its usual cut-off, clearing once it stays below that."""
+    return openings(cohort, _rules(policy, USUAL_CUTOFFS[name])[0], points * _POINT, abstain)
+
+
+def fewest_episodes(points: Floats, sensitivity: float) -> float:
+    """From rows of (sensitivity, episodes), the fewest episodes that reach a sensitivity.
+
+    Two settings may be mixed, as if each served some of the patients, since whole points
+    leave wide gaps between cut-offs. NaN if no setting reaches it.
+    """
+    points = np.vstack([[0, 0], points])
+    above, below = points[points[:, 0] >= sensitivity], points[points[:, 0] < sensitivity]
+    if not len(above) or not len(below):
+        return math.nan
+    share = (sensitivity - below[:, :1]) / (above[:, 0] - below[:, :1])
+    return float((below[:, 1:] + share * (above[:, 1] - below[:, 1:])).min())
+
+
+def compare_burden(
+    estimator: Estimator, scores: HourlyScores, policy: Policy, baselines: dict[str, Floats]
+) -> Figures:
+    cohort = estimator.cohort
+    hours = cohort.total(np.ones(len(scores.risk)))
+
+    def setting(alerts: Mask) -> Setting:
+        return Setting(cohort.warned(alerts), cohort.total(alerts))
+
+    def sweep(name: str, rules: Sequence[Policy], risk: Floats) -> list[Setting]:
+        progress = tqdm(rules, desc=f"Alerts of {name}", disable=None, leave=False)
+        return [setting(openings(cohort, rule, risk, scores.abstain)) for rule in progress]
+
+    def curve(settings: Sequence[Setting], drawn: Floats) -> Floats:
+        wholes = (drawn @ cohort.septic or math.nan, drawn @ hours / HOURS_IN_100_DAYS)
+        return np.array([(drawn @ s.warned, drawn @ s.episodes) for s in settings]) / wholes
+
+    def match(fixed: Setting, rivals: list[Setting], drawn: Floats) -> tuple[float, float, float]:
+        sensitivity, episodes = curve([fixed], drawn)[0].tolist()
+        return sensitivity, episodes, fewest_episodes(curve(rivals, drawn), sensitivity)
+
+    def comparison(fixed: Setting, rivals: list[Setting], model_is_fixed: bool) -> Figures:
+        order = 1 if model_is_fixed else -1
+        sensitivity, *episodes = match(fixed, rivals, cohort.weights)
+        ours, theirs = episodes[::order]
+        share = estimator.estimate(lambda drawn: ratio(*match(fixed, rivals, drawn)[1:][::order]))
+        return {"sensitivity": sensitivity, "model": ours, "baseline": theirs, "ratio": share}
+
+    shipped = setting(scores.alert)
+    bars = np.unique(np.quantile(scores.risk, _MODEL_QUANTILES))
+    clears = policy.clear_at / policy.open_at
+    moved = [policy.model_copy(update={"open_at": bar, "clear_at": bar * clears}) for bar in bars]
+    ours = [shipped, *sweep("the model", moved, scores.risk)]
+    curves, comparisons = {"Model": curve(ours, cohort.weights).tolist()}, {}
+    for name, cutoffs in _CUTOFFS.items():
+        rules = [_rules(policy, cutoff)[kind] for kind, cutoff in product(range(3), cutoffs)]
+        theirs = sweep(name, rules, baselines[name] * _POINT)
+        curves[name] = curve(theirs, cohort.weights).tolist()
+        comparisons[name] = {
+            "at_model_setting": comparison(shipped, theirs, True),
+            "at_usual_cutoff": comparison(theirs[cutoffs.index(USUAL_CUTOFFS[name])], ours, False),
+        }
+    return {"comparisons": comparisons, "settings": curves}
+
+
+def _rules(policy: Policy, cutoff: int) -> tuple[Policy, Policy, Policy]:
+    """The model's rule without its hysteresis, then with it, then an alert at each crossing."""
+    bar = cutoff * _POINT
+    plain = policy.model_copy(update={"open_at": bar, "clear_at": bar})
+    return (
+        plain,
+        plain.model_copy(update={"clear_at": bar * policy.clear_at / policy.open_at}),
+        Policy(open_at=bar, clear_at=bar, persistence_hours=1, clear_hours=1, quiet_hours=0),
+    )

@@ -1,0 +1,91 @@
+"""The labelled stays that a model is judged on, as arrays over their hours."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.evaluation.bootstrap import stay_of_hour
+from sepsis_cds.models.evaluation.metrics import LATE_HOURS, Numbers, onset_hour, utility_gains
+from sepsis_cds.models.scoring import HourlyScores, Scorer
+from sepsis_cds.models.timeline import Floats, Timeline
+
+Mask = NDArray[np.bool_]
+
+WARNING_HOURS = 24  # an alert this long before onset, or less, is a timely warning
+_BATCH = 256
+
+
+def labelled(stays: Iterable[Timeline]) -> list[Timeline]:
+    """The stays, each ending three hours after onset: later hours would only flatter a model."""
+    kept = []
+    for stay in stays:
+        onset = onset_hour(_labels(stay))
+        if len(stay):
+            kept.append(stay if onset is None else stay.cut(0, onset + LATE_HOURS + 1))
+    return kept
+
+
+def is_septic(stay: Timeline) -> bool:
+    return bool(_labels(stay).any())
+
+
+def score_in_batches(scorer: Scorer, stays: Sequence[Timeline], task: str) -> HourlyScores:
+    starts = tqdm(range(0, len(stays), _BATCH), desc=task, unit="batch", disable=None, leave=False)
+    batches = [scorer.score(stays[start : start + _BATCH]) for start in starts]
+    names = (column.name for column in fields(HourlyScores))
+    return HourlyScores(*(np.concatenate([getattr(b, name) for b in batches]) for name in names))
+
+
+class Cohort:
+    def __init__(self, stays: Sequence[Timeline], weights: Floats | None = None) -> None:
+        """`weights` says how many stays each one stands for, in a sample."""
+        self.stays = stays
+        self.weights = np.ones(len(stays)) if weights is None else weights
+        labels = [_labels(stay) for stay in stays]
+        onsets = np.array([onset_hour(stay) for stay in labels], dtype=np.float64)
+        self.septic: Mask = ~np.isnan(onsets)
+        self.septic_from_start: Mask = np.array([stay[0] > 0 for stay in labels])
+
+        self.labels = np.concatenate(labels)
+        self.stay = stay_of_hour(stays)
+        self.hour = np.concatenate([np.arange(len(stay)) for stay in stays])
+        self.gains, _ = utility_gains(labels)
+        self.before_onset = onsets[self.stay] - self.hour  # NaN without sepsis
+        self.timely: Mask = (self.before_onset > 0) & (self.before_onset <= WARNING_HOURS)
+
+    def __len__(self) -> int:
+        return len(self.stays)
+
+    def total(self, hourly: Numbers) -> Floats:
+        """The sum over each stay."""
+        return np.bincount(self.stay, hourly, len(self)).astype(np.float64)
+
+    def by_stay(self, hourly: Numbers) -> list[Numbers]:
+        return np.split(hourly, np.flatnonzero(self.hour == 0)[1:])
+
+    def warned(self, alerts: Mask) -> Mask:
+        """The septic stays with an alert in the 24 hours before onset."""
+        return self.total(alerts & self.timely) > 0
+
+    def sample(self, most_of_each: int, seed: int) -> "Cohort":
+        """At most so many septic and so many other stays, weighted to stand for them all."""
+        random = np.random.default_rng(seed)
+        stays, weights = [], []
+        for kind in (self.septic, ~self.septic):
+            chosen = random.permutation(np.flatnonzero(kind))[:most_of_each]
+            stays += [self.stays[index] for index in chosen]
+            weights += [kind.sum() / len(chosen) for _ in chosen]
+        return Cohort(stays, np.array(weights))
+
+
+def _labels(stay: Timeline) -> NDArray[np.int8]:
+    if stay.labels is None:
+        raise InputError(
+            "Some stays have no sepsis labels. Add a SepsisLabel column that turns 1 six hours "
+            "before onset, or give a table of onset times."
+        )
+    return stay.labels

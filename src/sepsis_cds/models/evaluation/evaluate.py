@@ -1,0 +1,111 @@
+"""Judge a risk model on labelled stays, and write the report."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from sepsis_cds.models.datasets.split import split_of
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.evaluation import stress
+from sepsis_cds.models.evaluation.baselines import USUAL_CUTOFFS, baseline_scores
+from sepsis_cds.models.evaluation.burden import compare_burden, open_hours, usual_alerts
+from sepsis_cds.models.evaluation.cohort import Cohort, is_septic, labelled, score_in_batches
+from sepsis_cds.models.evaluation.metrics import best_threshold
+from sepsis_cds.models.evaluation.page import page
+from sepsis_cds.models.evaluation.performance import Estimator, Figures, by_hour_of_stay, subgroups
+from sepsis_cds.models.evaluation.report import make_folder, write_report
+from sepsis_cds.models.evaluation.targets import check_targets
+from sepsis_cds.models.policy import Policy
+from sepsis_cds.models.scoring import HourlyScores, Scorer
+from sepsis_cds.models.timeline import Floats, Timeline
+
+
+def evaluate(
+    stays: Iterable[Timeline],
+    scorer: Scorer,
+    output: Path,
+    *,
+    split: Literal["test", "validation", "all"] = "test",
+    long_stays: Iterable[Timeline] | None = None,
+    cross_site: stress.Train | None = None,
+    seed: int = 0,
+) -> Figures:
+    """Write `report.json` and `report.html` in the folder `output`, and return the figures.
+
+    `long_stays` replaces the judged stays in the check for false alarms late in a stay.
+    `cross_site` is a kind's `train`, which is run once for each site, without that site.
+    """
+    everyone = labelled(stays)
+    cohort = _judged(everyone, split)
+    long = cohort.stays if long_stays is None else labelled(long_stays)
+    make_folder(output)
+
+    estimator, policy = Estimator(cohort, seed), scorer.policy
+    scores = score_in_batches(scorer, cohort.stays, "Scoring")
+    baselines = baseline_scores(cohort.stays)
+    active = open_hours(cohort, policy, scores)
+    from_start = cohort.septic_from_start
+    figures: Figures = {
+        "model": scorer.manifest.version,
+        "trained_on": scorer.manifest.data,
+        "flag_at": scorer.flag_at,
+        "policy": policy.model_dump(),
+        "split": split,
+        "seed": seed,
+        "overall": estimator.model(scores),
+        "timing": {
+            "later_onset": estimator.timing(scores.alert, active, cohort.septic & ~from_start),
+            "positive_from_first_row": estimator.timing(scores.alert, active, from_start),
+            "all": estimator.timing(scores.alert, active, cohort.septic),
+        },
+        "baselines": {
+            name: _baseline(estimator, name, points, policy, scores)
+            for name, points in baselines.items()
+        },
+        "burden": compare_burden(estimator, scores, policy, baselines),
+        "subgroups": subgroups(cohort, scores, seed),
+        "hour_of_stay": by_hour_of_stay(cohort, scores, seed),
+        "vitals_alone": stress.vitals_alone(estimator, scorer),
+        "charting": stress.charting_rates(cohort, scorer, seed),
+        "history_cut": stress.history_cut(cohort.stays, scorer, seed),
+        "long_stays": stress.long_stay_flags(long, scorer, seed),
+        "cross_site": (
+            stress.across_sites(everyone, cohort.stays, cross_site, seed) if cross_site else []
+        ),
+    }
+    figures["targets"] = check_targets(figures, served=scorer.manifest.lookback_hours is not None)
+    blocks = page(figures, cohort, scores, baselines)
+    write_report(output, f"Evaluation of {figures['model']}", figures, blocks)
+    return figures
+
+
+def _judged(stays: list[Timeline], split: str) -> Cohort:
+    judged = [stay for stay in stays if split in ("all", split_of(stay.stay))]
+    septic = sum(map(is_septic, judged))
+    if 0 < septic < len(judged):
+        return Cohort(judged)
+    in_all = sum(map(is_septic, stays))
+    if 0 < in_all < len(stays):
+        raise InputError(
+            f"The {split} split has {len(judged)} of the {len(stays)} stays, {septic} of them "
+            "septic, and evaluation needs stays with and without sepsis. If the model was not "
+            "trained or calibrated on these patients, evaluate on the split 'all'."
+        )
+    raise InputError(
+        f"Of {len(stays)} stays, {in_all} are septic. Evaluation needs stays with and without "
+        "sepsis: check the labels or onset times, or use a longer period."
+    )
+
+
+def _baseline(
+    estimator: Estimator, name: str, points: Floats, policy: Policy, scores: HourlyScores
+) -> Figures:
+    cutoff, _ = best_threshold(estimator.cohort.gains, points)
+    figures = estimator.ranking(points) | {
+        "best_cutoff": cutoff,
+        "utility": estimator.utility(points >= cutoff),
+    }
+    if name in USUAL_CUTOFFS:
+        alerts = usual_alerts(estimator.cohort, name, points, policy, scores.abstain)
+        figures |= {"usual_cutoff": USUAL_CUTOFFS[name], **estimator.alerts(alerts)}
+    return figures

@@ -1,0 +1,157 @@
+"""A model's figures on a cohort and on its subgroups, each with an interval."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sepsis_cds.models.evaluation.bootstrap import RESAMPLES, Estimate, bootstrap
+from sepsis_cds.models.evaluation.cohort import WARNING_HOURS, Cohort, Mask
+from sepsis_cds.models.evaluation.metrics import Numbers, Ranking, logistic_fit, logit, ratio
+from sepsis_cds.models.scoring import HourlyScores
+from sepsis_cds.models.timeline import Floats
+
+Figures = dict[str, Any]
+
+HOURS_IN_100_DAYS = 2400
+_LOGIT_STEP = 0.01  # rounding to this moves a slope by under 0.001, and makes refitting cheap
+_AGES = {"Under 45": (0, 45), "45-64": (45, 65), "65-79": (65, 80), "80 and over": (80, math.inf)}
+_HOURS = {"0-11": (0, 12), "12-23": (12, 24), "24-47": (24, 48), "48-71": (48, 72)}
+_HOURS_OF_STAY = {**_HOURS, "72 and later": (72, math.inf)}
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Figures over a cohort. Every one rests on the same draws of patients."""
+
+    cohort: Cohort
+    seed: int = 0
+    resamples: int = RESAMPLES
+
+    def estimate(self, statistic: Callable[[Floats], float]) -> Estimate:
+        weights = self.cohort.weights
+        return bootstrap(
+            lambda drawn: statistic(drawn * weights),
+            len(weights),
+            seed=self.seed,
+            resamples=self.resamples,
+        )
+
+    def of_stays(self, part: Numbers, whole: Numbers) -> Estimate:
+        return self.estimate(lambda drawn: ratio(float(drawn @ part), float(drawn @ whole)))
+
+    def of_hours(self, part: Numbers, whole: Numbers) -> Estimate:
+        return self.of_stays(self.cohort.total(part), self.cohort.total(whole))
+
+    def ranking(self, scores: Floats) -> Figures:
+        ranking, stay = Ranking(self.cohort.labels, scores), self.cohort.stay
+        return {
+            "auroc": self.estimate(lambda drawn: ranking.auroc(drawn[stay])),
+            "auprc": self.estimate(lambda drawn: ranking.auprc(drawn[stay])),
+        }
+
+    def utility(self, flags: Mask) -> Estimate:
+        return self.of_hours(self.cohort.gains * flags, self.cohort.gains.clip(min=0))
+
+    def calibration_slope(self, risk: Floats) -> Estimate:
+        steps = np.round(logit(risk) / _LOGIT_STEP).astype(np.int64)
+        cells, cell = np.unique(2 * steps + self.cohort.labels, return_inverse=True)
+        labels, odds, stay = cells % 2, cells // 2 * _LOGIT_STEP, self.cohort.stay
+        return self.estimate(lambda w: logistic_fit(labels, odds, np.bincount(cell, w[stay]))[0])
+
+    def alerts(self, alerts: Mask) -> Figures:
+        cohort = self.cohort
+        alerted, septic = cohort.total(alerts) > 0, cohort.septic
+        true = alerts & (cohort.before_onset <= WARNING_HOURS)
+        return {
+            "septic_warned": self.of_stays(cohort.warned(alerts), septic),
+            "septic_alerted": self.of_stays(alerted & septic, septic),
+            "non_septic_alerted": self.of_stays(alerted & ~septic, ~septic),
+            "alerts_per_100_days": self.of_hours(alerts * HOURS_IN_100_DAYS, np.ones(len(alerts))),
+            "ppv_per_episode": self.of_hours(true, alerts),
+        }
+
+    def model(self, scores: HourlyScores) -> Figures:
+        cohort, hours = self.cohort, np.ones(len(scores.risk))
+        return {
+            "stays": len(cohort),
+            "septic_stays": int(cohort.septic.sum()),
+            "hours": len(hours),
+            "utility": self.utility(scores.flag),
+            **self.ranking(scores.risk),
+            "calibration_slope": self.calibration_slope(scores.risk),
+            "calibration_ratio": self.of_hours(scores.risk, cohort.labels),
+            **self.alerts(scores.alert),
+            "flag_rate": self.of_hours(scores.flag, hours),
+            "abstention": self.of_hours(scores.abstain, hours),
+        }
+
+    def timing(self, alerts: Mask, active: Mask, among: Mask) -> Figures:
+        """How early some of the septic stays were warned. `active` hours lie in an open episode."""
+        cohort = self.cohort
+        leads = lead_hours(cohort, alerts)
+        warned = np.flatnonzero(among & (leads > 0))
+
+        def median(drawn: Floats) -> float:
+            repeated = leads[warned].repeat(drawn[warned].astype(np.int64))
+            return float(np.median(repeated)) if len(repeated) else math.nan
+
+        return {
+            "stays": int(among.sum()),
+            "warned": self.of_stays(among & (leads > 0), among),
+            "episode_open": self.of_stays(among & cohort.warned(active), among),
+            "median_lead_hours": self.estimate(median),
+            "lead_hours": np.bincount(leads[warned], minlength=WARNING_HOURS + 1).tolist(),
+        }
+
+
+def lead_hours(cohort: Cohort, alerts: Mask) -> Numbers:
+    """For each stay, the hours from its first timely alert to onset; 0 without one."""
+    leads, timely = np.zeros(len(cohort), dtype=np.int64), alerts & cohort.timely
+    np.maximum.at(leads, cohort.stay[timely], cohort.before_onset[timely].astype(np.int64))
+    return leads
+
+
+def subgroups(cohort: Cohort, scores: HourlyScores, seed: int) -> dict[str, dict[str, Figures]]:
+    age = np.array([stay.age for stay in cohort.stays])
+    sex = np.array([stay.sex for stay in cohort.stays])
+    site = np.array([stay.site or "Unknown" for stay in cohort.stays])
+    ages = {name: (age >= low) & (age < high) for name, (low, high) in _AGES.items()}
+    groups = {
+        "site": {str(name): site == name for name in np.unique(site)},
+        "sex": {"Female": sex == 0, "Male": sex == 1, "Unknown": np.isnan(sex)},
+        "age": {**ages, "Unknown": np.isnan(age)},
+    }
+
+    def figures(members: Mask) -> Figures:
+        part = Cohort([cohort.stays[index] for index in np.flatnonzero(members)])
+        hourly = (column[members[cohort.stay]] for column in vars(scores).values())
+        return Estimator(part, seed).model(HourlyScores(*hourly))
+
+    return {
+        kind: {name: figures(members) for name, members in group.items() if members.any()}
+        for kind, group in groups.items()
+        if sum(members.any() for members in group.values()) > 1
+    }
+
+
+def by_hour_of_stay(cohort: Cohort, scores: HourlyScores, seed: int) -> dict[str, Figures]:
+    estimator = Estimator(cohort, seed)
+
+    def figures(hours: Mask) -> Figures:
+        ranking, stay = Ranking(cohort.labels[hours], scores.risk[hours]), cohort.stay[hours]
+        quiet = hours & ~cohort.septic[cohort.stay]
+        return {
+            "stays": len(np.unique(stay)),
+            "hours": len(stay),
+            "auroc": estimator.estimate(lambda drawn: ranking.auroc(drawn[stay])),
+            "observed_rate": estimator.of_hours(cohort.labels * hours, hours),
+            "calibration_ratio": estimator.of_hours(scores.risk * hours, cohort.labels * hours),
+            "non_septic_flag_rate": estimator.of_hours(scores.flag & quiet, quiet),
+            "abstention": estimator.of_hours(scores.abstain & hours, hours),
+        }
+
+    spans = {n: (cohort.hour >= a) & (cohort.hour < b) for n, (a, b) in _HOURS_OF_STAY.items()}
+    return {name: figures(hours) for name, hours in spans.items() if hours.any()}
