@@ -42,9 +42,11 @@ def instant(spelling: str) -> float | None:
     if not _INSTANT.fullmatch(spelling):
         return None
     try:
-        return datetime.fromisoformat(spelling).timestamp()
+        moment = datetime.fromisoformat(spelling)
     except ValueError:
         return None
+    # The years 1 and 9999 are placeholders for "unknown".
+    return moment.timestamp() if 1 < moment.year < 9999 else None
 
 
 def rough_time(spelling: str) -> float | None:

@@ -9,7 +9,14 @@ from urllib.parse import quote, urlencode
 from sepsis_cds.fhir_adapters import paging
 from sepsis_cds.fhir_adapters.chart import Chart, build_chart, window_start
 from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, Json
-from sepsis_cds.fhir_adapters.elements import Resource, Subject, bundle_resources, items, text
+from sepsis_cds.fhir_adapters.elements import (
+    Resource,
+    Subject,
+    bundle_resources,
+    items,
+    split_reference,
+    text,
+)
 from sepsis_cds.fhir_adapters.fetch import (
     CARE_SEARCHES,
     PAGE_SIZE,
@@ -116,16 +123,23 @@ class _Prefetch:
         return found or None
 
     def subject(self, patient_id: str, base_url: str | None) -> Subject:
-        servers = {url for url in (base_url, self.client and self.client.base_url) if url}
-        aliases = set()
-        for value in self.values.values():
-            for entry in paging.objects(paging.at(value, "entry")):
-                resource = entry.get("resource")
-                if type(resource) is dict and resource.get("resourceType") == "Patient":
-                    url = text(entry, "fullUrl")
-                    if resource.get("id") == patient_id and url.startswith("urn:"):
-                        aliases.add(url)
-        return Subject(patient_id, tuple(sorted(servers)), aliases)
+        server = self.client.base_url if self.client else base_url
+        if server:
+            servers = {server}
+        else:  # the server that the Observations came from
+            first = items(self.values.get("observations"), "entry")[:1]
+            served = (split_reference(text(entry, "fullUrl"), "Observation") for entry in first)
+            servers = {parts[0] for parts in served if parts}
+        aliases = {
+            url
+            for value in self.values.values()
+            for entry in items(value, "entry")
+            if type(url := entry.get("fullUrl")) is str
+            and url.startswith("urn:")
+            and text(entry, "resource", "resourceType") == "Patient"
+            and text(entry, "resource", "id") == patient_id
+        }
+        return Subject(patient_id, tuple(servers), aliases)
 
     def _whole(self, value: Any, kind: str | None) -> list[Resource] | None:
         if value is None:
