@@ -1,23 +1,28 @@
-"""Research records as the ordinary resources that an EHR would hold, and loading them."""
+"""Loading research records into a FHIR server."""
 
-import hashlib
 import ipaddress
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-import numpy as np
-from dateutil.relativedelta import relativedelta
 from tqdm import tqdm
 from urllib3.util import parse_url
 
 from sepsis_cds.fhir_adapters.client import FhirClient, Json, id_batches
-from sepsis_cds.fhir_adapters.mapping import LOINC
+from sepsis_cds.fhir_adapters.replay_resources import (
+    hour_observations,
+    in_utc,
+    is_replayed,
+    path_of,
+    patient_id,
+    stay_resources,
+    unit_location,
+)
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.timeline import Timeline
-from sepsis_cds.models.variables import BY_NAME, VARIABLES
+
+__all__ = ["hour_observations", "load", "patient_id", "replay", "stay_resources", "unit_location"]
 
 # Each with its subdomains.
 PUBLIC_SANDBOXES = (
@@ -35,11 +40,7 @@ PUBLIC_SANDBOXES = (
     "meld.interop.community",
     "smarthealthit.org",
 )
-# Marks what a replay made, which alone a later replay may replace or delete.
-_TAG = {"system": "urn:sepsis-cds:origin", "code": "replay"}
-_TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
 _TRANSACTION_ENTRIES = 250
-_SAFE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,39}")  # leaves room for an Observation's suffix
 
 
 def replay(
@@ -57,7 +58,7 @@ def replay(
     """
     if not synthetic:
         check_may_hold_real_records(client.base_url, own_server)
-    end = _utc(end or datetime.now(UTC).replace(microsecond=0))
+    end = in_utc(end or datetime.now(UTC).replace(microsecond=0))
     stays = list(timelines)
     ids = [patient_id(timeline.stay) for timeline in stays]
     _check_ids_are_free(client, ids)
@@ -74,9 +75,9 @@ def load(client: FhirClient, resources: Sequence[Json]) -> None:
     """Store resources under their own ids, in order."""
     entries = [
         {
-            "fullUrl": f"{client.base_url}/{_path(resource)}",
+            "fullUrl": f"{client.base_url}/{path_of(resource)}",
             "resource": resource,
-            "request": {"method": "PUT", "url": _path(resource)},
+            "request": {"method": "PUT", "url": path_of(resource)},
         }
         for resource in resources
     ]
@@ -98,132 +99,13 @@ def check_may_hold_real_records(url: str, own_server: bool) -> None:
         )
 
 
-def patient_id(stay: str) -> str:
-    """The stay's name, changed only where a server would refuse it as an id."""
-    if _SAFE_NAME.fullmatch(stay):
-        return stay
-    if _SAFE_NAME.fullmatch(f"stay-{stay}"):  # HAPI keeps numeric ids for itself.
-        return f"stay-{stay}"
-    readable = re.sub(r"[^A-Za-z0-9]+", "-", stay)[:22]
-    return f"stay-{readable}-{hashlib.sha256(stay.encode()).hexdigest()[:12]}"
-
-
-def unit_location(location_id: str = "icu") -> Json:
-    role = _concept(f"{_TERMINOLOGY}/v3-RoleCode", "ICU")
-    return _resource("Location", location_id, status="active", name="ICU", type=[role])
-
-
-def stay_resources(
-    timeline: Timeline, end: datetime, location_id: str = "icu", bed: int = 1
-) -> list[Json]:
-    """The Patient, Observations, bed and Encounter, with the timeline's last row at `end`.
-
-    The Encounter comes last, so that a census finds no patient whose chart is half loaded.
-    """
-    end = _utc(end)
-    start = end - timedelta(hours=len(timeline) - 1)
-    observations = [
-        observation
-        for row in range(len(timeline))
-        for observation in hour_observations(timeline, row, start + timedelta(hours=row))
-    ]
-    patient = _patient(timeline, end)
-    place = _resource(
-        "Location",
-        f"{patient['id']}-bed",
-        status="active",
-        name=f"Bed {bed}",
-        physicalType=_concept(f"{_TERMINOLOGY}/location-physical-type", "bd"),
-        partOf={"reference": f"Location/{location_id}"},
-    )
-    in_bed = {"reference": _path(place), "display": place["name"]}
-    encounter = _resource(
-        "Encounter",
-        f"{patient['id']}-stay",
-        status="in-progress",
-        subject={"reference": _path(patient)},
-        period={"start": start.isoformat()},
-        location=[{"location": in_bed, "status": "active"}],
-    )
-    encounter["class"] = {"system": f"{_TERMINOLOGY}/v3-ActCode", "code": "IMP"}
-    return [patient, *observations, place, encounter]
-
-
-def hour_observations(timeline: Timeline, row: int, time: datetime) -> list[Json]:
-    """One row of the timeline, as measured at `time`."""
-    patient, effective = patient_id(timeline.stay), _utc(time).isoformat()
-    values = timeline.values[row]
-    measured = {
-        VARIABLES[column].name: values[column] for column in np.isfinite(values).nonzero()[0]
-    }
-
-    def observation(name: str, category: str, content: Json) -> Json:
-        return _resource(
-            "Observation",
-            f"{patient}-{row % len(timeline)}-{name.replace('_', '-')}",
-            status="final",
-            category=[_concept(f"{_TERMINOLOGY}/observation-category", category)],
-            subject={"reference": f"Patient/{patient}"},
-            effectiveDateTime=effective,
-            **content,
-        )
-
-    pressures = {name: measured.pop(name, None) for name in ("SBP", "DBP")}
-    observations = [
-        observation(name, BY_NAME[name].category, _result(name, value))
-        for name, value in measured.items()
-    ]
-    if any(value is not None for value in pressures.values()):
-        # FHIR's blood pressure profile asks for both components, even where one is unknown.
-        panel = {
-            "code": _concept(LOINC, "85354-9") | {"text": "Blood pressure"},
-            "component": [_result(name, value) for name, value in pressures.items()],
-        }
-        observations.append(observation("BP", "vital-signs", panel))
-    return observations
-
-
-def _result(name: str, value: np.float32 | None) -> Json:
-    variable = BY_NAME[name]
-    code = _concept(LOINC, variable.codes[0]) | {"text": variable.label}
-    if name == "O2Sat":  # FHIR's profile asks for the general code beside that of pulse oximetry.
-        code["coding"].append({"system": LOINC, "code": "2708-6"})
-    if value is None:
-        absent = _concept(f"{_TERMINOLOGY}/data-absent-reason", "unknown")
-        return {"code": code, "dataAbsentReason": absent}
-    quantity = {
-        "value": float(str(value)),  # 36.8 rather than 36.79999923706055: the same float32
-        "unit": variable.unit,
-        "system": "http://unitsofmeasure.org",
-        "code": variable.unit,
-    }
-    return {"code": code, "valueQuantity": quantity}
-
-
-def _patient(timeline: Timeline, end: datetime) -> Json:
-    stay = timeline.stay
-    is_made_up = stay.startswith("synthetic-")
-    name = f"Synthetic {stay.removeprefix('synthetic-')}" if is_made_up else f"Record {stay}"
-    patient = _resource(
-        "Patient",
-        patient_id(stay),
-        name=[{"text": name}],
-        gender={0.0: "female", 1.0: "male"}.get(timeline.sex, "unknown"),
-    )
-    if math.isfinite(timeline.age):
-        # Half a year from any birthday, so that the age holds for months around `end`.
-        born = end.date() - relativedelta(years=int(timeline.age), months=6)
-        patient["birthDate"] = born.isoformat()
-    return patient
-
-
 def _check_ids_are_free(client: FhirClient, ids: list[str]) -> None:
     for id_, count in Counter(ids).items():
         if count > 1:
             raise InputError(f"{count} stays would become Patient/{id_}. Name each differently.")
     for batch in id_batches(ids):
         for patient in client.search("Patient", {"_id": batch, "_count": 200}):
-            if patient.get("id") in ids and not _is_replayed(patient):
+            if patient.get("id") in ids and not is_replayed(patient):
                 raise InputError(
                     f"The server already has a Patient/{patient['id']} that no replay made. "
                     "Nothing was written. Rename that stay, or use another server."
@@ -232,10 +114,10 @@ def _check_ids_are_free(client: FhirClient, ids: list[str]) -> None:
 
 def _delete_other_observations(client: FhirClient, patient: str, kept: list[Json]) -> None:
     found = client.search("Observation", {"patient": patient, "_count": 1000, "_elements": "meta"})
-    paths = {_path(observation) for observation in found if _is_replayed(observation)}
+    paths = {path_of(observation) for observation in found if is_replayed(observation)}
     # The prefix keeps other patients safe from a server that ignores the search parameter.
     own = re.compile(rf"Observation/{patient}-\d+-[A-Za-z][A-Za-z0-9]*(-[a-z]+)?")
-    stale = filter(own.fullmatch, sorted(paths - set(map(_path, kept))))
+    stale = filter(own.fullmatch, sorted(paths - set(map(path_of, kept))))
     _transact(client, [{"request": {"method": "DELETE", "url": path}} for path in stale])
 
 
@@ -243,25 +125,3 @@ def _transact(client: FhirClient, entries: list[Json]) -> None:
     for first in range(0, len(entries), _TRANSACTION_ENTRIES):
         part = entries[first : first + _TRANSACTION_ENTRIES]
         client.transaction({"resourceType": "Bundle", "type": "transaction", "entry": part})
-
-
-def _is_replayed(resource: Json) -> bool:
-    return any(_TAG.items() <= tag.items() for tag in resource.get("meta", {}).get("tag", []))
-
-
-def _resource(type_: str, id_: str, **fields: object) -> Json:
-    return {"resourceType": type_, "id": id_, "meta": {"tag": [dict(_TAG)]}, **fields}
-
-
-def _concept(system: str, code: str) -> Json:
-    return {"coding": [{"system": system, "code": code}]}
-
-
-def _path(resource: Json) -> str:
-    return f"{resource['resourceType']}/{resource['id']}"
-
-
-def _utc(time: datetime) -> datetime:
-    if time.utcoffset() is None:
-        raise InputError(f"{time.isoformat()} has no time zone. Add one, such as Z or +02:00.")
-    return time.astimezone(UTC)
