@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sepsis_cds.fhir_adapters.elements import bundle_resources, codings, items, text
-from sepsis_cds.fhir_adapters.units import KNOWN_UNITS, Conversion, find_conversion
+from sepsis_cds.fhir_adapters.units import Conversion, find_conversion
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.variables import BY_NAME, VARIABLES, Variable
 
@@ -36,7 +36,11 @@ _UREA = replace(
     unit="mg/dL of nitrogen",
     conversions={"mmol/L": (2.801, 0), "mg/dL": (0.4665, 0), "g/L": (46.65, 0)},
 )
-_BY_LOINC = {code: row for row in (*VARIABLES, *GCS_PARTS, _UREA) for code in row.codes}
+# Only for the output of one hour is a rate also an amount.
+_HOURLY_URINE = replace(BY_NAME["Urine"], codes=("9188-4",), conversions={"mL/h": (1, 0)})
+_ROWS = (*VARIABLES, *GCS_PARTS, _UREA, _HOURLY_URINE)
+_BY_LOINC = {code: row for row in _ROWS for code in row.codes}
+_UNITS = {row.unit for row in VARIABLES} | {unit for row in _ROWS for unit in row.conversions}
 # R4's `equivalence` and R5's `relationship`, where every source value is also a target value.
 _SAFE_MATCHES = ("", "equal", "equivalent", "wider", "subsumes", "source-is-narrower-than-target")
 
@@ -74,10 +78,10 @@ class CodeMap:
         cls, concept_map_paths: Iterable[Path | str] = (), units: Mapping[str, str] | None = None
     ) -> "CodeMap":
         for spelling, unit in (units or {}).items():
-            if unit not in KNOWN_UNITS:
+            if unit not in _UNITS:
                 raise InputError(
                     f"[units] maps {spelling!r} to {unit!r}, which no variable can have. "
-                    f"Use one of these UCUM codes: {', '.join(sorted(KNOWN_UNITS))}."
+                    f"Use one of these UCUM codes: {', '.join(sorted(_UNITS))}."
                 )
         return cls([pair for path in concept_map_paths for pair in _read_map(Path(path))], units)
 

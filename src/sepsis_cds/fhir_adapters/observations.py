@@ -158,8 +158,12 @@ def variables_in(observation: Resource, mapping: CodeMap) -> list[tuple[Resource
                     if element is observation:
                         return []
                     break
-            elif variable is None or variable is match:
+            elif variable is None:
                 variable = match
+            elif variable.name == match.name:
+                # Only urea and its nitrogen, given together, read one unit in two ways.
+                conflict |= variable.unit != match.unit and _is_by_mass(element)
+                variable = max(variable, match, key=lambda row: "mL/h" in row.conversions)
             elif {variable.name, match.name} == {"O2Sat", "SaO2"}:
                 variable = BY_NAME["SaO2"]
             else:
@@ -213,6 +217,11 @@ def _is_about_another(observation: Resource) -> bool:
         focus.get("reference") != text(observation, "subject", "reference")
         for focus in observation["focus"]
     )
+
+
+def _is_by_mass(element: Resource) -> bool:
+    unit = text(element, "valueQuantity", "code") or text(element, "valueQuantity", "unit")
+    return "mol" not in unit.lower()
 
 
 def _has_value(element: Resource) -> bool:

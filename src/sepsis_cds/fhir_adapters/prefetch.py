@@ -1,6 +1,6 @@
 """The chart for a hook call: from its prefetch, and from the server for what that lacks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,6 @@ from sepsis_cds.fhir_adapters.elements import (
     Subject,
     bundle_resources,
     items,
-    split_reference,
     text,
 )
 from sepsis_cds.fhir_adapters.fetch import (
@@ -67,16 +66,16 @@ def chart_for_hook(
     mapping: CodeMap,
     now: float,
     *,
-    base_url: str | None = None,
+    servers: Collection[str] = (),
 ) -> tuple[Chart, Visit | None]:
-    """`base_url` says which absolute references are to this patient when there is no client."""
+    """`servers` are base URLs, beside the client's, under which a reference is to this patient."""
     given = _Prefetch(prefetch or {}, client, now)
     try:
         patient = _patient(given, patient_id)
         observations = _observations(given, patient_id, mapping)
     except FhirError as error:
         raise MissingData(f"The prefetch is incomplete, and fetching failed. {error}") from error
-    subject = given.subject(patient_id, base_url)
+    subject = given.subject(patient_id, servers)
     visit = _visit(given, encounter_id, subject)
     conditions, orders = (_care(given, patient_id, key) for key in CARE_SEARCHES)
     chart = build_chart(
@@ -122,14 +121,14 @@ class _Prefetch:
                 found += [item for item in resources if item.get("resourceType") == kind]
         return found or None
 
-    def subject(self, patient_id: str, base_url: str | None) -> Subject:
-        server = self.client.base_url if self.client else base_url
-        if server:
-            servers = {server}
-        else:  # the server that the Observations came from
-            first = items(self.values.get("observations"), "entry")[:1]
-            served = (split_reference(text(entry, "fullUrl"), "Observation") for entry in first)
-            servers = {parts[0] for parts in served if parts}
+    def subject(self, patient_id: str, known: Collection[str]) -> Subject:
+        servers = {*known, self.client.base_url} if self.client else set(known)
+        if not servers:  # the one server that all the Observations came from, if they say so
+            urls = (
+                entry.get("fullUrl") for entry in items(self.values.get("observations"), "entry")
+            )
+            served = {url.rpartition("/Observation/")[0] for url in urls if type(url) is str} - {""}
+            servers = served if len(served) == 1 else servers
         aliases = {
             url
             for value in self.values.values()
@@ -139,7 +138,7 @@ class _Prefetch:
             and text(entry, "resource", "resourceType") == "Patient"
             and text(entry, "resource", "id") == patient_id
         }
-        return Subject(patient_id, tuple(servers), aliases)
+        return Subject(patient_id, tuple(sorted(servers)), aliases)
 
     def _whole(self, value: Any, kind: str | None) -> list[Resource] | None:
         if value is None:

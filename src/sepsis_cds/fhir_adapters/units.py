@@ -4,10 +4,9 @@ import re
 import unicodedata
 from collections.abc import Mapping
 
-from sepsis_cds.models.variables import VARIABLES, Variable
+from sepsis_cds.models.variables import Variable
 
 UCUM = "http://unitsofmeasure.org"
-KNOWN_UNITS = frozenset(unit for row in VARIABLES for unit in (row.unit, *row.conversions))
 
 # UCUM code -> what sites write for it, after `_plain`. A spelling may stand under several codes,
 # since only the units that the variable can have are tried: G/L is grams of haemoglobin and
@@ -36,6 +35,7 @@ _SPELLINGS = {
     "s": "sec secs second seconds",
     "[pH]": "ph phunit phunits unit units",
     "{score}": "score point points",
+    "mL/h": "ml/hr ml/hour cc/hr",
     "mL": "cc cm3 milliliter milliliters millilitre millilitres",
 }
 # A pure number has no unit to state.

@@ -4,7 +4,17 @@ from dataclasses import dataclass
 
 from sepsis_cds.fhir_adapters.elements import Resource, items, referenced_id, rough_time, text
 
-_INPATIENT = ("IMP", "ACUTE", "NONAC", "SS", "OBSENC", "inpatient")
+# Listed this way round so that a status or class that is absent or local silences no card.
+_NOT_NOW = (
+    "planned",
+    "onleave",
+    "finished",
+    "completed",
+    "discharged",
+    "cancelled",
+    "entered-in-error",
+)
+_OUTPATIENT = ("AMB", "EMER", "FLD", "HH", "PRENC", "VR", "AMBULATORY", "EMERGENCY", "OUTPATIENT")
 
 
 @dataclass(frozen=True)
@@ -34,8 +44,8 @@ class Visit:
         return cls(
             id=text(encounter, "id"),
             patient_id=referenced_id(encounter.get("subject"), "Patient"),
-            in_progress=encounter.get("status") == "in-progress" and (end is None or end > now),
-            inpatient=text(encounter, "class", "code") in _INPATIENT,
+            in_progress=encounter.get("status") not in _NOT_NOW and (end is None or end > now),
+            inpatient=text(encounter, "class", "code").upper() not in _OUTPATIENT,
             start=rough_time(text(encounter, "period", "start")),
             location_ids=tuple(dict.fromkeys(filter(None, ids))),
             location=", ".join(dict.fromkeys(filter(None, names))),

@@ -127,7 +127,7 @@ VARIABLES: tuple[Variable, ...] = (
     Variable("Platelets", "Platelets", ("777-3", "778-1", "26515-7"), "10*3/uL", (1, 2500), _CELLS),
     Variable("GCS", "Glasgow Coma Scale", ("9269-2",), "{score}", (3, 15), _scale({"1": 1}),
              fresh_hours=24, category="survey"),
-    Variable("Urine", "Urine output", ("9187-6", "9188-4"), "mL", (0, 5000), _scale({"L": 1000}),
+    Variable("Urine", "Urine output", ("9187-6",), "mL", (0, 5000), _scale({"L": 1000}),
              fresh_hours=12, category="exam", summed=True),
     Variable("MechVent", "Mechanical ventilation", ("20124-4",), "1", (0, 1),
              fresh_hours=8, category="exam"),
