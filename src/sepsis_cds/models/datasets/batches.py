@@ -1,10 +1,11 @@
 """Small files joined into one table, because a parser's start-up costs more than their rows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+import polars as pl
 
 from sepsis_cds.models.datasets.columns import NUMERIC, SPELLINGS
 from sepsis_cds.models.datasets.hourly import Indices
@@ -15,6 +16,7 @@ from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.timeline import Floats
 
 BATCH_BYTES = 2**23
+_TOTALS = r"(?i)^\s*(grand )?(total|sum|mean|average)s?\W*$"
 File = tuple[Source, bytes]
 
 
@@ -66,9 +68,27 @@ def parse(files: list[File]) -> Batch:
         table = parse_table(sources[0].name, joined, SPELLINGS, NUMERIC)
         last_lines = 1 + np.cumsum([body.count(b"\n") + 1 for body in bodies])
         file_of = np.searchsorted(last_lines, table.frame[LINE].to_numpy())
+    notes = Notes()
+    remarks = _remarks(table.frame, file_of)
+    if remarks.any():
+        notes.ignore("remarks and totals", *table.frame.filter(remarks)[:, 1].str.head(40))
+        table = replace(table, frame=table.frame.filter(~remarks))
+        file_of = file_of[~remarks.to_numpy()]
     for empty in np.flatnonzero(np.bincount(file_of, minlength=len(files)) == 0)[:1]:
         raise InputError(f"{sources[empty].name} has a header but no rows. Fill it or remove it.")
-    return Batch(sources, table, file_of, Notes())
+    return Batch(sources, table, file_of, notes)
+
+
+def _remarks(frame: pl.DataFrame, file_of: Indices) -> pl.Series:
+    """Rows with words in their first cell and nothing else, and a file's last row of totals."""
+    first, *others = frame.drop(LINE).columns
+    if not others or frame[first].dtype != pl.String:
+        return pl.Series([False])
+    cell = pl.col(first)
+    words = cell.str.contains(r"^[#`]|[A-Za-z]{3}.* ") & pl.all_horizontal(pl.col(others).is_null())
+    last = pl.Series(np.diff(file_of, append=-1) != 0)
+    totals = cell.str.contains(_TOTALS) & cell.ne_missing(cell.shift()) & last
+    return frame.select((words | totals).fill_null(False)).to_series()
 
 
 def _joinable_header(data: bytes) -> bytes | None:

@@ -27,7 +27,7 @@ class CellError(ValueError):
 
 def tidy(cells: pl.Series) -> pl.Series:
     """Trimmed text, null where a cell says that it holds nothing."""
-    text = pl.first().cast(pl.String).str.strip_chars()
+    text = pl.first().cast(pl.String).str.normalize("NFKC").str.strip_chars()
     blank = text.str.replace_all(_DASHES, "-").str.to_lowercase().is_in(BLANKS)
     return cells.to_frame().select(pl.when(~blank).then(text)).to_series()
 
@@ -51,6 +51,7 @@ def parse_numbers(cells: pl.Series, marks: set[str]) -> pl.Series:
                 cell, "may have a decimal comma or a thousands comma. Use decimal points only."
             )
     text = pl.first().str.replace_all(_DASHES, "-").str.strip_chars_start("'")
+    text = text.str.replace(r"^\((.*)\)$|^(.*)-$", "-${1}${2}")  # a spreadsheet's (2.5) and 2.5-
     spaced = _GROUPED.replace("MARK", "[\\s'\u2019]").replace("POINT", "[.,]")
     grouped = _GROUPED.replace("MARK", f"[{mark}]").replace("POINT", f"[{point}]")
     plain = (

@@ -13,7 +13,7 @@ from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.timeline import HOUR, Floats, Timeline, drop_implausible, empty_hours
 from sepsis_cds.models.variables import BY_NAME, COLUMN, VARIABLES, Variable
 
-MAX_STAY_HOURS = 366 * 24
+MAX_STAY_HOURS = 2 * 365 * 24
 Indices = NDArray[np.intp]
 
 
@@ -127,14 +127,14 @@ class Grid:
     ) -> Timeline:
         slots = slice(self._bounds[index], self._bounds[index + 1])
         first = int(self._hours[slots.start])
-        hours = self._hours[slots] - first
-        values = empty_hours(hours[-1] + 1)
-        values[hours] = self._values[slots]
+        values = self._values[slots].copy()
+        if self._hours[slots.stop - 1] - first >= len(values):
+            hours = self._hours[slots] - first
+            values = empty_hours(hours[-1] + 1)
+            values[hours] = self._values[slots]
         hourly_labels = None
-        if labels is not None and (known := ~np.isnan(labels[slots])).any():
-            # An hour without a label keeps the one before it.
-            newest = np.searchsorted(hours[known], np.arange(len(values)), side="right")
-            hourly_labels = np.append(0, labels[slots][known]).astype(np.int8)[newest]
+        if labels is not None:
+            hourly_labels = _hourly_labels(labels[slots], self._hours[slots], len(values))
         stay = self.stays[index]
         return Timeline(stay.name, values, age, sex, first, stay.site, hourly_labels, facts)
 
@@ -153,3 +153,14 @@ class Grid:
 
     def _where(self, index: int) -> str:
         return f"{self.stays[index].file}: stay {self.stays[index].name}"
+
+
+def _hourly_labels(labels: Floats, hours: NDArray[np.int64], count: int) -> NDArray[np.int8] | None:
+    """An hour without a label keeps the one before it."""
+    known = ~np.isnan(labels)
+    if np.count_nonzero(known) == count:
+        return labels.astype(np.int8)
+    if not known.any():
+        return None
+    newest = np.searchsorted(hours[known] - hours[0], np.arange(count), side="right")
+    return np.append(0, labels[known]).astype(np.int8)[newest]

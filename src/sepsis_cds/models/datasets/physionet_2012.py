@@ -50,6 +50,8 @@ def read_records(batch: Batch) -> tuple[list[Stay], Iterator[Timeline]]:
     times, values = _elapsed(table), batch.measurements("Value")
     values = np.where(values == _UNKNOWN, np.nan, values)
     names = _names(batch)
+    for file in np.setdiff1d(np.arange(count), batch.file_of[(names != "").to_numpy()])[:1]:
+        raise InputError(f"{batch.sources[file].name} has no known Parameter. Check that column.")
     for file in np.flatnonzero(np.bincount(batch.file_of[(names == "stay").to_numpy()]) > 1)[:1]:
         raise InputError(f"{batch.sources[file].name} holds several records. Give each a file.")
 

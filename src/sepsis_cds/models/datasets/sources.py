@@ -1,7 +1,6 @@
 """The data files in a file, folder or zip."""
 
 import gzip
-import io
 import lzma
 import os
 import re
@@ -11,10 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from sepsis_cds.models.errors import InputError
+
+Opener = Callable[[], IO[bytes]]
 
 MAX_FILE_BYTES = 2**30  # of a file that is read whole
 MAX_EXPANSION = 200  # of a zip or gzip file, once it passes ALWAYS_EXPANDED
@@ -44,7 +45,7 @@ class Source:
     suffix: str  # in lower case, without ".gz"
     folder: str
     size: int
-    opener: Callable[[], IO[bytes]]
+    opener: Opener
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -52,19 +53,26 @@ class Source:
         with reading(self.name), self.opener() as stream:
             yield stream
 
+    def expanded_size(self) -> int:
+        """Refuses a gzip file that expands past the limit."""
+        if not self._is_gzip:
+            return self.size
+        with self.open() as stream:
+            size = gzip.GzipFile(fileobj=stream).seek(_expansion_limit(self.size) + 1)
+        if size > _expansion_limit(self.size):
+            raise InputError(_expands(self.name))
+        return size
+
     def read(self) -> bytes:
         """The whole content, decompressed."""
-        too_large = f"{self.name} holds over {MAX_FILE_BYTES >> 20} MB. Split it by stay."
-        if self.size > MAX_FILE_BYTES:
-            raise InputError(too_large)
+        if self.expanded_size() > MAX_FILE_BYTES:
+            raise InputError(f"{self.name} holds over {MAX_FILE_BYTES >> 20} MB. Split it by stay.")
         with self.open() as stream:
-            data = stream.read()
-            if self.name.lower().endswith(".gz"):
-                limit = min(_expansion_limit(len(data)), MAX_FILE_BYTES)
-                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
-                if len(data) > limit:
-                    raise InputError(too_large if limit == MAX_FILE_BYTES else _expands(self.name))
-        return data
+            return gzip.GzipFile(fileobj=stream).read() if self._is_gzip else stream.read()
+
+    @property
+    def _is_gzip(self) -> bool:
+        return self.name.lower().endswith(".gz")
 
 
 class Listing:
@@ -88,19 +96,18 @@ class Listing:
         with reading(str(file)):
             size = file.stat().st_size
             if file.suffix.lower() != ".zip":
-                opener = partial(file.open, "rb")
-                self.sources.append(_source(str(file), file.absolute(), size, opener))
+                folder, opener = file.absolute().parent.name, partial(file.open, "rb")
+                self.sources.append(_source(str(file), folder, file.name, size, opener))
                 return
             archive = self._zips.enter_context(zipfile.ZipFile(file))
         if sum(member.file_size for member in archive.infolist()) > _expansion_limit(size):
             raise InputError(_expands(str(file)))
         for member in sorted(archive.infolist(), key=lambda member: member.filename):
-            inner = PurePosixPath(member.filename.replace("\\", "/"))
-            if member.filename.endswith(("/", "\\")) or any(map(_is_hidden, inner.parts)):
-                continue
-            if not _CLUTTER.fullmatch(inner.name.lower()):
-                name, unzip = f"{file}/{inner}", partial(archive.open, member)
-                self.sources.append(_source(name, inner, member.file_size, unzip, file.stem))
+            *folders, last = member.filename.replace("\\", "/").split("/")
+            if last and not any(map(_is_hidden, (*folders, last))) and not _is_clutter(last):
+                name, unzip = f"{file}/{member.filename}", partial(archive.open, member)
+                folder = folders[-1] if folders else file.stem
+                self.sources.append(_source(name, folder, last, member.file_size, unzip))
 
 
 @contextmanager
@@ -123,12 +130,16 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
             continue
         if entry.is_dir():
             yield from _walk(Path(entry), visited)
-        elif not _CLUTTER.fullmatch(entry.name.lower()) and not _is_score_table(Path(entry)):
+        elif not _is_clutter(entry.name) and not _is_score_table(Path(entry)):
             yield Path(entry)
 
 
 def _is_hidden(name: str) -> bool:
-    return (name.startswith(".") and name != "..") or name == "__MACOSX"
+    return (name.startswith(".") and name not in (".", "..")) or name == "__MACOSX"
+
+
+def _is_clutter(name: str) -> bool:
+    return bool(_CLUTTER.fullmatch(name.lower()))
 
 
 def _is_score_table(file: Path) -> bool:
@@ -139,11 +150,10 @@ def _is_score_table(file: Path) -> bool:
         return stream.read(len(SCORE_HEADER)) == SCORE_HEADER
 
 
-def _source(
-    name: str, path: Path | PurePosixPath, size: int, opener: Callable[[], IO[bytes]], top: str = ""
-) -> Source:
-    plain = path.with_suffix("") if path.suffix.lower() == ".gz" else path
-    return Source(name, plain.stem, plain.suffix.lower(), path.parent.name or top, size, opener)
+def _source(name: str, folder: str, file: str, size: int, opener: Opener) -> Source:
+    plain = file[:-3] if file.lower().endswith(".gz") else file
+    stem, dot, suffix = plain.rpartition(".") if "." in plain else (plain, "", "")
+    return Source(name, stem, dot + suffix.lower(), folder, size, opener)
 
 
 def _expansion_limit(size: int) -> int:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from sepsis_cds.models.timeline import HOUR, Floats
 Columns = Mapping[str, Iterable[str]]
 
 LINE = "#line"
+MAX_PARQUET_ROWS = 10_000_000
 _HEAD_BYTES, _HEAD_LINES = 65536, 30
 _WITH_UNIT = re.compile(r"([^(\[]+)(?:\((.*)\)|\[(.*)\])")
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
@@ -103,7 +105,7 @@ class Table:
             yield
         except cells.CellError as error:
             cell, problem = error.args
-            row = (self.text(column) == cell).arg_max() or 0
+            row = (cells.tidy(self.frame[column]) == cell).arg_max() or 0
             raise self.error(row, f"'{cell[:40]}' in {column} {problem}") from None
 
 
@@ -118,14 +120,16 @@ class Spellings:
 
     def __init__(self, columns: Columns) -> None:
         self._names = {
-            _key(spelling): name for name, others in columns.items() for spelling in (name, *others)
+            key_of(spelling): name
+            for name, others in columns.items()
+            for spelling in (name, *others)
         }
 
     def match(self, header: str) -> tuple[str | None, str]:
         """Our name for a header, and the unit that it gives in brackets."""
         if found := _WITH_UNIT.fullmatch(header.strip()):
-            return self._names.get(_key(found[1])), (found[2] or found[3] or "").strip()
-        return self._names.get(_key(header)), ""
+            return self._names.get(key_of(found[1])), (found[2] or found[3] or "").strip()
+        return self._names.get(key_of(header)), ""
 
     def find_header(self, data: bytes) -> Header | None:
         """The line near the top, and the separator, that give the most known names."""
@@ -163,6 +167,8 @@ def parse_table(
 
 
 def _parse_parquet(name: str, data: bytes, spellings: Spellings) -> Table:
+    if pl.scan_parquet(data).select(pl.len()).collect().item() > MAX_PARQUET_ROWS:
+        raise InputError(f"{name} has over {MAX_PARQUET_ROWS:,} rows. Split it by stay.")
     headers = list(pl.read_parquet_schema(io.BytesIO(data)))
     known, units, unknown = _match(name, headers, spellings)
     frame = pl.read_parquet(data, columns=[headers[place] for place in known])
@@ -264,5 +270,5 @@ def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     return frame if keep.all() else frame.filter(keep)
 
 
-def _key(header: str) -> str:
-    return re.sub(r"[\W_]", "", header.lower())
+def key_of(header: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header).lower())

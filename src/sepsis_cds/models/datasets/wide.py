@@ -11,12 +11,13 @@ from sepsis_cds.models.datasets import columns
 from sepsis_cds.models.datasets.batches import Batch
 from sepsis_cds.models.datasets.hourly import Grid, Indices, Stay
 from sepsis_cds.models.datasets.sources import Source
-from sepsis_cds.models.datasets.tables import LINE, Table
+from sepsis_cds.models.datasets.tables import LINE, Table, key_of
 from sepsis_cds.models.datasets.units import in_canonical_unit
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.timeline import HOUR, Floats, Timeline
 from sepsis_cds.models.variables import BY_NAME
 
+_EMPTY = "{} is empty. Fill it in, or remove the row if it holds units or a remark."
 _SPREADSHEET_ROUNDED = r"^\d[.,]\d+E\+\d\d$"
 _FIXED_UNITS = {"Age": ("y", "a", "yr", "yrs", "year", "years"), "hour": ("h", "hr", "hours")}
 
@@ -26,7 +27,6 @@ def read_wide(batch: Batch) -> tuple[list[Stay], Iterator[Timeline]]:
     _check_header(batch.table, variables)
     batch.notes.ignore("unknown columns", *batch.table.unknown)
     key = next((column for column in ("stay", "patient") if column in batch.table), None)
-    batch = _without_remarks(batch)
     table = batch.table
     is_2019 = key is None and (batch.sources[0].suffix == ".psv" or "ICULOS" in table)
     stays, stay_of = _stays(batch, key)
@@ -58,21 +58,6 @@ def _check_header(table: Table, variables: list[str]) -> None:
             raise InputError(f"{table.name}: give {column} in {spellings[-1]}.")
 
 
-def _without_remarks(batch: Batch) -> Batch:
-    """A footer such as "Exported on Monday" fills the first cell of a row and no other."""
-    frame = batch.table.frame
-    first, *others = frame.drop(LINE).columns
-    if len(others) < 2 or frame[first].dtype != pl.String:
-        return batch
-    prose = pl.col(first).str.contains(r"^#|[A-Za-z]{3}.* ")
-    remark = frame.select(pl.all_horizontal(pl.col(others).is_null()) & prose).to_series()
-    if not remark.any() or remark.all():
-        return batch
-    batch.notes.ignore("lines of text", *frame.filter(remark)[first].str.head(40))
-    table = replace(batch.table, frame=frame.filter(~remark))
-    return replace(batch, table=table, file_of=batch.file_of[~remark.to_numpy()])
-
-
 def _stays(batch: Batch, key: str | None) -> tuple[list[Stay], Indices]:
     """In order of first appearance."""
     table = batch.table
@@ -81,7 +66,7 @@ def _stays(batch: Batch, key: str | None) -> tuple[list[Stay], Indices]:
         site=table.text("site") if "site" in table else pl.lit(None, pl.String),
     )
     for row in rows["name"].is_null().arg_true()[:1]:
-        raise table.error(row, f"{key} is empty. Give every row its {key}.")
+        raise table.error(row, _EMPTY.format(key))
     for row in rows["name"].str.contains(_SPREADSHEET_ROUNDED).arg_true()[:1]:
         raise table.error(
             row, f"a spreadsheet rounded the {key} to {rows['name'][row]}. Export it as text."
@@ -95,9 +80,9 @@ def _stays(batch: Batch, key: str | None) -> tuple[list[Stay], Indices]:
     for file, name, sites in found.drop("index").iter_rows():
         source = batch.sources[file]
         stays.append(Stay(name or source.stem, source.name, sites[0] if sites else _site(source)))
-        if len(sites) > 1:
+        if len(sites) > 1 and len(set(map(key_of, sites))) > 1:
             raise InputError(
-                f"{source.name}: stay {stays[-1].name} is at both {sites[0]} and {sites[1]}. "
+                f"{source.name}: stay {stays[-1].name} is at both {sites[0]!r} and {sites[-1]!r}. "
                 "Give each stay its own name and one site."
             )
     stay_of = np.empty(len(table), dtype=np.intp)
@@ -121,7 +106,7 @@ def _times(batch: Batch, stay_of: Indices, is_2019: bool) -> Floats:
         return HOUR * (lines - lines[np.searchsorted(batch.file_of, batch.file_of)])
     times = _clock_times(table, column) if column in ("time", "date") else table.numbers(column)
     for row in np.flatnonzero(np.isnan(times))[:1]:
-        raise table.error(row, f"{column} is empty. Give every row its {column}.")
+        raise table.error(row, _EMPTY.format(column))
     if column in ("time", "date"):
         return times
     for row in np.flatnonzero(np.abs(times) > 1e7)[:1]:
