@@ -40,7 +40,7 @@ def _as_list(document: Any) -> list[Resource]:
 
 def _documents(name: str, stream: IO[bytes] | gzip.GzipFile) -> Iterator[Any]:
     lines = enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES + 1), b""), 1)
-    filled = ((number, line) for number, line in lines if line.strip(b" \t\r\n\xef\xbb\xbf"))
+    filled = ((number, line) for number, line in lines if not _is_blank(line))
     for number, first in filled:
         try:
             orjson.loads(first.removeprefix(codecs.BOM_UTF8))
@@ -50,6 +50,10 @@ def _documents(name: str, stream: IO[bytes] | gzip.GzipFile) -> Iterator[Any]:
         else:
             for at_line, line in chain([(number, first)], filled):
                 yield _parse(name, line, at_line)
+
+
+def _is_blank(line: bytes) -> bool:
+    return len(line) <= MAX_DOCUMENT_BYTES and not line.removeprefix(codecs.BOM_UTF8).strip()
 
 
 def _parse(name: str, data: bytes, first_line: int) -> Any:

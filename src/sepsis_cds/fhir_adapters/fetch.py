@@ -10,7 +10,7 @@ from sepsis_cds.fhir_adapters.chart import Chart, build_chart, window_start
 from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, id_batches, is_id
 from sepsis_cds.fhir_adapters.elements import Resource, Subject, items, text
 from sepsis_cds.fhir_adapters.mapping import CodeMap
-from sepsis_cds.fhir_adapters.observations import time_of
+from sepsis_cds.fhir_adapters.observations import PANEL_DEPTH, time_of
 from sepsis_cds.fhir_adapters.visit import Visit
 
 PAGE_SIZE = 1000  # a server with a lower cap sends smaller pages
@@ -23,7 +23,6 @@ CARE_SEARCHES = {
 
 _REFUSED = (400, 403, 404, 414, 422, 431, 501)
 _CODE_CHARACTERS = 1700  # IIS, in front of some EHRs, refuses a query over 2,048
-_PANEL_DEPTH = 3
 
 
 def fetch_chart(
@@ -110,7 +109,7 @@ def with_members(
     subject = Subject(patient_id, (client.base_url,))
     found, newest = list(observations), observations
     asked: set[str] = set()
-    for _ in range(_PANEL_DEPTH):
+    for _ in range(PANEL_DEPTH):
         wanted = {
             client.local_id(member, "Observation") or ""
             for panel in newest

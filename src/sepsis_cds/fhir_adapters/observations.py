@@ -24,6 +24,8 @@ from sepsis_cds.fhir_adapters.values import read_value
 from sepsis_cds.models.timeline import HOUR
 from sepsis_cds.models.variables import BY_NAME, Variable
 
+PANEL_DEPTH = 3  # of panels within panels
+
 # Of two results for the same instant, the one with the higher rank stands.
 _RANKS = {"preliminary": 0, None: 1, "unknown": 1, "final": 1, "amended": 2, "corrected": 2}
 _WITHDRAWN = {"entered-in-error": "entered in error", "cancelled": "cancelled"}
@@ -87,7 +89,14 @@ def with_panel_times(observations: list[Resource]) -> list[Resource]:
     }
     if not panels:
         return observations
-    return [_timed(member, panels.get(text(member, "id"), {})) for member in observations]
+    timed = []
+    for member in observations:
+        panel = member
+        for _ in range(PANEL_DEPTH):
+            panel = panels.get(text(panel, "id"), {})
+            member = _timed(member, panel)
+        timed.append(member)
+    return timed
 
 
 def has_time(observation: Resource) -> bool:

@@ -12,7 +12,6 @@ from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, Json
 from sepsis_cds.fhir_adapters.elements import (
     Resource,
     Subject,
-    bundle_resources,
     items,
     text,
 )
@@ -113,12 +112,11 @@ class _Prefetch:
             return None
         kind = _KINDS[key]
         found: list[Resource] = []
-        for other, value in self.values.items():
-            if other not in _KINDS or _holds(value, kind):
-                resources = self.under(other)
-                if resources is None:
-                    return None
-                found += [item for item in resources if item.get("resourceType") == kind]
+        for other in self.values:
+            resources = self.under(other)
+            if resources is None and other not in _KINDS:
+                return None  # it may have held some of them
+            found += [item for item in resources or () if item.get("resourceType") == kind]
         return found or None
 
     def subject(self, patient_id: str, known: Collection[str]) -> Subject:
@@ -131,7 +129,8 @@ class _Prefetch:
             servers = served if len(served) == 1 else servers
         aliases = {
             url
-            for value in self.values.values()
+            for key, value in self.values.items()
+            if "Patient" in [item.get("resourceType") for item in self.under(key) or ()]
             for entry in items(value, "entry")
             if type(url := entry.get("fullUrl")) is str
             and url.startswith("urn:")
@@ -185,10 +184,6 @@ def _times_if_newest_first(first_page: Resource, found: list[Resource]) -> list[
     if own:
         return times if _NEWEST_FIRST in text(own[0], "url") and times[0] > times[-1] else None
     return times if len(set(times)) >= _TIMES_THAT_SHOW_AN_ORDER else None
-
-
-def _holds(value: Any, kind: str) -> bool:
-    return any(text(item, "resourceType") == kind for item in (value, *bundle_resources(value)))
 
 
 def _one(given: _Prefetch, key: str, wanted: Callable[[Resource], bool]) -> Resource | None:

@@ -85,16 +85,15 @@ def _without_totals(amounts: list[Reading], skipped: Counter[str]) -> Iterator[R
     # Sorted by their end, and the shortest first, so that all that a period holds comes before it.
     amounts.sort(key=lambda reading: (reading[1], reading[0], -reading[5]))
     for variable, group in groupby(amounts, itemgetter(1)):
-        ends: list[float] = []
-        starts: list[float] = []
+        counted: list[tuple[float, float]] = []  # end and start
         for reading in group:
-            end, start = reading[0], reading[5]
-            first = bisect_right(ends, start)
-            if first < len(ends) and (starts[first], ends[first]) != (start, end):
+            end, start = period = reading[0], reading[5]
+            first = bisect_right(counted, start, key=itemgetter(0))
+            inner = (counted[index] for index in range(first, len(counted)))
+            if any(other[1] >= start and other != period for other in inner):
                 skipped[describe(variable, "total of amounts already counted")] += 1
             else:
-                ends.append(end)
-                starts.append(start)
+                counted.append((end, start))
                 yield reading
 
 

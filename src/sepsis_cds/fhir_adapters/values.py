@@ -33,14 +33,13 @@ def read_value(element: Resource, variable: Variable, mapping: CodeMap) -> float
         return "not a number" if any(key.startswith("value") for key in element) else "no value"
     if "comparator" in quantity and not _is_assay_limit(quantity, variable):
         return "a limit instead of a value"
-    conversion = mapping.conversion(
-        variable.codes[0], quantity.get("system"), quantity.get("code"), quantity.get("unit")
-    )
+    code, display = quantity.get("code"), quantity.get("unit")
+    conversion = mapping.conversion(variable.codes[0], quantity.get("system"), code, display)
     if isinstance(conversion, str):
         return conversion
     if conversion != (1, 0):
         value = round(value * conversion[0] + conversion[1], 9)
-    elif value > 1 and variable.name == "FiO2" and quantity.keys() == {"value"}:
+    elif value > 1 and variable.name == "FiO2" and not (code or display):
         value /= 100  # no possible fraction is also a possible percentage
     low, high = variable.plausible
     return float(value) if low <= value <= high else "implausible value"

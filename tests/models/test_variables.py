@@ -1,0 +1,44 @@
+import pytest
+
+from sepsis_cds.models.variables import BY_NAME, VARIABLES
+
+CODES = [code for variable in VARIABLES for code in variable.codes]
+
+
+def test_no_code_stands_for_two_variables():
+    assert len(set(CODES)) == len(CODES)
+
+
+def test_every_code_has_a_right_check_digit():
+    def is_right(code):
+        digits = [int(digit) for digit in reversed(code.replace("-", ""))]
+        return (sum(digits[::2]) + sum(sum(divmod(2 * n, 10)) for n in digits[1::2])) % 10 == 0
+
+    assert not is_right("8867-5")
+    assert [code for code in CODES if not is_right(code)] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "grams_per_mole"),
+    [
+        ("BUN", "mmol/L", 2 * 14.007),
+        ("Calcium", "mmol/L", 40.078),
+        ("Calcium", "meq/L", 40.078 / 2),
+        ("Magnesium", "mmol/L", 24.305),
+        ("Magnesium", "meq/L", 24.305 / 2),
+        ("Phosphate", "mmol/L", 30.974),
+        ("Glucose", "mmol/L", 180.156),
+        ("Creatinine", "umol/L", 113.12 / 1000),
+        ("Bilirubin_total", "umol/L", 584.66 / 1000),
+        ("Bilirubin_direct", "umol/L", 584.66 / 1000),
+        ("Hgb", "mmol/L", 16114 / 1000),  # of one chain, in g/dL
+    ],
+)
+def test_molar_units_follow_the_molar_mass(name, unit, grams_per_mole):
+    assert BY_NAME[name].convert(10, unit) == pytest.approx(grams_per_mole, rel=5e-4)
+
+
+def test_a_variable_takes_only_its_own_units():
+    assert BY_NAME["Lactate"].convert(2, "mmol/L") == 2
+    assert BY_NAME["Lactate"].convert(9.008, "mg/dL") == pytest.approx(1)
+    assert BY_NAME["Lactate"].convert(2, "Cel") is None
