@@ -1,0 +1,185 @@
+"""What the service writes, as R4 JSON. `key` identifies a resource; times are epoch seconds."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+from fhir.resources.R4B.auditevent import AuditEvent
+from fhir.resources.R4B.flag import Flag
+from fhir.resources.R4B.resource import Resource
+from fhir.resources.R4B.riskassessment import RiskAssessment
+
+from sepsis_cds.fhir_adapters.paging import Json
+
+IDENTIFIER_SYSTEM = "urn:sepsis-cds:result"
+CODE_SYSTEM = "urn:sepsis-cds:code"
+RISK_CODE = "sepsis-risk"
+SEVERITY_CODE = "severity-index"
+ALERT_CODE = "sepsis-alert"
+SEVERITY_EXTENSION = "urn:sepsis-cds:severity-index"
+HORIZON_SECONDS = 6 * 3600
+
+_HL7 = "http://terminology.hl7.org/CodeSystem"
+_SEPSIS = {"system": "http://snomed.info/sct", "code": "91302008", "display": "Sepsis"}
+_SOFTWARE = {"display": "sepsis-cds (research software, not a cleared medical device)"}
+_FAILURES = {"refused": "4", "denied": "4", "unauthorized": "4", "error": "8", "failed": "8"}
+
+
+def risk_assessment(
+    *,
+    key: str,
+    patient_id: str,
+    encounter_id: str | None,
+    time: float,
+    model_version: str,
+    risk: float,
+    alerting: bool,
+    basis: Sequence[str],
+    drivers: Sequence[str],
+    source_base: str | None = None,
+) -> Json:
+    """`basis` holds Observation ids, or references such as `Observation/1/_history/2`."""
+    if not 0 <= risk <= 1:
+        raise ValueError("A risk is a probability from 0 to 1.")
+    high = _concept(f"{_HL7}/risk-probability", "high", "Alert")
+    prediction = {
+        "outcome": {"coding": [_SEPSIS], "text": "Sepsis"},
+        "probabilityDecimal": float(risk),
+        # No alert is not a finding of low risk, so it gets no code that says so.
+        "qualitativeRisk": high if alerting else {"text": "No alert"},
+        "whenPeriod": {"start": _moment(time), "end": _moment(time + HORIZON_SECONDS)},
+        "rationale": "; ".join(drivers) or None,
+    }
+    return _json(
+        RiskAssessment,
+        code=_concept(CODE_SYSTEM, RISK_CODE, "Sepsis risk"),
+        prediction=[prediction],
+        **_about(key, patient_id, encounter_id, source_base),
+        **_evidence(RISK_CODE, time, model_version, basis, source_base),
+    )
+
+
+def severity_assessment(
+    *,
+    key: str,
+    patient_id: str,
+    encounter_id: str | None,
+    time: float,
+    model_version: str,
+    severity: float,
+    band: str,
+    trend: str,
+    drivers: Sequence[str],
+    basis: Sequence[str],
+    source_base: str | None = None,
+) -> Json:
+    """The index goes in an extension, because a reader takes `probability` for a chance."""
+    if not 0 <= severity <= 10:
+        raise ValueError("A severity index runs from 0 to 10.")
+    prediction = {
+        "extension": [{"url": SEVERITY_EXTENSION, "valueDecimal": float(severity)}],
+        "outcome": {"text": "Severity of illness"},
+        "qualitativeRisk": {
+            "text": ", ".join(filter(None, (f"{severity:.1f} of 10", band, trend)))
+        },
+        "rationale": "; ".join(drivers) or None,
+    }
+    return _json(
+        RiskAssessment,
+        code=_concept(CODE_SYSTEM, SEVERITY_CODE, "Severity index (0-10, not a probability)"),
+        prediction=[prediction],
+        **_about(key, patient_id, encounter_id, source_base),
+        **_evidence(SEVERITY_CODE, time, model_version, basis, source_base),
+    )
+
+
+def episode_flag(
+    *,
+    key: str,
+    patient_id: str,
+    encounter_id: str | None,
+    opened: float,
+    closed: float | None,
+    text: str,
+    source_base: str | None = None,
+) -> Json:
+    end = None if closed is None else _moment(max(opened, closed))
+    return _json(
+        Flag,
+        status="active" if closed is None else "inactive",
+        category=[_concept(f"{_HL7}/flag-category", "clinical", "Clinical")],
+        code=_concept(CODE_SYSTEM, ALERT_CODE, text),
+        period={"start": _moment(opened), "end": end},
+        author=_SOFTWARE,
+        **_about(key, patient_id, encounter_id, source_base),
+    )
+
+
+def audit_event(
+    *,
+    key: str,
+    time: float,
+    action: str,
+    actor: str,
+    patient_id: str | None,
+    outcome: str,
+    details: Mapping[str, str],
+) -> Json:
+    """An R4 AuditEvent has no identifier, so `key` becomes its id."""
+    entities: list[Json] = []
+    if patient_id:
+        role = {"system": f"{_HL7}/object-role", "code": "1"}
+        entities.append({"what": _reference("Patient", patient_id, None), "role": role})
+    if detail := [{"type": name, "valueString": text} for name, text in details.items() if text]:
+        entities.append({"name": "Audit record", "detail": detail})
+    return _json(
+        AuditEvent,
+        id=key,
+        type={"system": "http://dicom.nema.org/resources/ontology/DCM", "code": "110100"},
+        subtype=[{"system": CODE_SYSTEM, "code": action}],
+        action="E",
+        recorded=_moment(time),
+        outcome=_FAILURES.get(outcome, "0"),
+        outcomeDesc=outcome or None,
+        agent=[{"who": {"display": actor or "unknown"}, "requestor": True}],
+        source={"observer": _SOFTWARE},
+        entity=entities or None,
+    )
+
+
+def _about(key: str, patient_id: str, encounter_id: str | None, base: str | None) -> Json:
+    return {
+        "identifier": [{"system": IDENTIFIER_SYSTEM, "value": key}],
+        "subject": _reference("Patient", patient_id, base),
+        "encounter": _reference("Encounter", encounter_id, base) if encounter_id else None,
+    }
+
+
+def _evidence(code: str, time: float, version: str, basis: Sequence[str], base: str | None) -> Json:
+    method = {"system": CODE_SYSTEM, "version": version, "code": code}
+    return {
+        "status": "final",
+        "method": {"coding": [method], "text": f"sepsis-cds model {version}"},
+        "occurrenceDateTime": _moment(time),
+        "performer": _SOFTWARE,
+        "basis": [_reference("Observation", item, base) for item in dict.fromkeys(basis)] or None,
+    }
+
+
+def _reference(resource_type: str, target: str, base: str | None) -> Json:
+    path = f"{resource_type}/{target.removeprefix(f'{resource_type}/')}"
+    return {"reference": f"{base.rstrip('/')}/{path}" if base else path}
+
+
+def _concept(system: str, code: str, text: str) -> Json:
+    return {"coding": [{"system": system, "code": code}], "text": text or None}
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def _json(model: type[Resource], **fields: Any) -> Json:
+    resource: Json = orjson.loads(model.model_validate(fields).model_dump_json())
+    return resource
