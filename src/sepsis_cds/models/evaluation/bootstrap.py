@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,12 +37,17 @@ def bootstrap(
     value = statistic(np.ones(stays))
     if math.isnan(value) or stays < 2 or not resamples:
         return Estimate(value)
-    random = np.random.default_rng(seed)
-    draws = (
-        np.bincount(random.integers(stays, size=stays), minlength=stays) for _ in range(resamples)
-    )
+    draws = _draws(stays, seed, resamples)
     figures = np.array([statistic(drawn.astype(np.float64)) for drawn in draws])
     if np.isfinite(figures).mean() < _DEFINED_SHARE:
         return Estimate(value)
     low, high = np.percentile(figures[np.isfinite(figures)], [2.5, 97.5])
-    return Estimate(value, float(low), float(high))
+    # "3 of 3" is the same in every resample, which does not make it certain.
+    return Estimate(value, float(low), float(high)) if low < high else Estimate(value)
+
+
+@lru_cache(maxsize=2)
+def _draws(stays: int, seed: int, resamples: int) -> list[NDArray[np.uint8]]:
+    random = np.random.default_rng(seed)
+    picks = (random.integers(stays, size=stays) for _ in range(resamples))
+    return [np.bincount(picked, minlength=stays).astype(np.uint8) for picked in picks]

@@ -8,7 +8,6 @@ cut-offs and rules, chosen with hindsight.
 import math
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -26,11 +25,10 @@ _POINT = 1 / 32  # points as a share, which is what a policy reads; exact in bin
 _MODEL_QUANTILES = 1 - np.geomspace(0.002, 0.5, 16)
 
 
-class Setting(NamedTuple):
-    """What one threshold and rule give, for each stay."""
-
-    warned: Mask
-    episodes: Floats
+def moved_to(policy: Policy, bar: float) -> Policy:
+    """The same rule and hysteresis at another threshold."""
+    clear_at = bar * policy.clear_at / policy.open_at
+    return policy.model_copy(update={"open_at": bar, "clear_at": clear_at})
 
 
 def openings(cohort: Cohort, policy: Policy, risk: Floats, abstain: Mask) -> Mask:
@@ -76,22 +74,24 @@ def compare_burden(
     cohort = estimator.cohort
     hours = cohort.total(np.ones(len(scores.risk)))
 
-    def setting(alerts: Mask) -> Setting:
-        return Setting(cohort.warned(alerts), cohort.total(alerts))
+    def setting(alerts: Mask) -> Floats:
+        """For each stay, whether it was warned, and its episodes."""
+        return np.array([cohort.warned(alerts), cohort.total(alerts)])
 
-    def sweep(name: str, rules: Sequence[Policy], risk: Floats) -> list[Setting]:
+    def sweep(name: str, rules: Sequence[Policy], risk: Floats) -> Floats:
         progress = tqdm(rules, desc=f"Alerts of {name}", disable=None, leave=False)
-        return [setting(openings(cohort, rule, risk, scores.abstain)) for rule in progress]
+        return np.array([setting(openings(cohort, r, risk, scores.abstain)) for r in progress])
 
-    def curve(settings: Sequence[Setting], drawn: Floats) -> Floats:
+    def curve(settings: Floats, drawn: Floats) -> Floats:
         wholes = (drawn @ cohort.septic or math.nan, drawn @ hours / HOURS_IN_100_DAYS)
-        return np.array([(drawn @ s.warned, drawn @ s.episodes) for s in settings]) / wholes
+        points: Floats = settings @ drawn / wholes
+        return points
 
-    def match(fixed: Setting, rivals: list[Setting], drawn: Floats) -> tuple[float, float, float]:
-        sensitivity, episodes = curve([fixed], drawn)[0].tolist()
+    def match(fixed: Floats, rivals: Floats, drawn: Floats) -> tuple[float, float, float]:
+        sensitivity, episodes = curve(fixed, drawn).tolist()
         return sensitivity, episodes, fewest_episodes(curve(rivals, drawn), sensitivity)
 
-    def comparison(fixed: Setting, rivals: list[Setting], model_is_fixed: bool) -> Figures:
+    def comparison(fixed: Floats, rivals: Floats, model_is_fixed: bool) -> Figures:
         order = 1 if model_is_fixed else -1
         sensitivity, *episodes = match(fixed, rivals, cohort.weights)
         ours, theirs = episodes[::order]
@@ -99,10 +99,9 @@ def compare_burden(
         return {"sensitivity": sensitivity, "model": ours, "baseline": theirs, "ratio": share}
 
     shipped = setting(scores.alert)
-    bars = np.unique(np.quantile(scores.risk, _MODEL_QUANTILES))
-    clears = policy.clear_at / policy.open_at
-    moved = [policy.model_copy(update={"open_at": bar, "clear_at": bar * clears}) for bar in bars]
-    ours = [shipped, *sweep("the model", moved, scores.risk)]
+    bars = np.unique(np.quantile(scores.risk, _MODEL_QUANTILES)).tolist()
+    moved = sweep("the model", [moved_to(policy, bar) for bar in bars], scores.risk)
+    ours = np.array([shipped, *moved])
     curves, comparisons = {"Model": curve(ours, cohort.weights).tolist()}, {}
     for name, cutoffs in _CUTOFFS.items():
         rules = [_rules(policy, cutoff)[kind] for kind, cutoff in product(range(3), cutoffs)]
@@ -118,9 +117,8 @@ def compare_burden(
 def _rules(policy: Policy, cutoff: int) -> tuple[Policy, Policy, Policy]:
     """The model's rule without its hysteresis, then with it, then an alert at each crossing."""
     bar = cutoff * _POINT
-    plain = policy.model_copy(update={"open_at": bar, "clear_at": bar})
     return (
-        plain,
-        plain.model_copy(update={"clear_at": bar * policy.clear_at / policy.open_at}),
+        policy.model_copy(update={"open_at": bar, "clear_at": bar}),
+        moved_to(policy, bar),
         Policy(open_at=bar, clear_at=bar, persistence_hours=1, clear_hours=1, quiet_hours=0),
     )

@@ -1,6 +1,6 @@
 """The labelled stays that a model is judged on, as arrays over their hours."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 
 import numpy as np
@@ -16,6 +16,7 @@ from sepsis_cds.models.timeline import Floats, Timeline
 Mask = NDArray[np.bool_]
 
 WARNING_HOURS = 24  # an alert this long before onset, or less, is a timely warning
+ONSET_FACT = "OnsetHour"  # since the Unix epoch; labels cannot show an onset before row 6
 _BATCH = 256
 
 
@@ -33,11 +34,17 @@ def is_septic(stay: Timeline) -> bool:
     return bool(_labels(stay).any())
 
 
-def score_in_batches(scorer: Scorer, stays: Sequence[Timeline], task: str) -> HourlyScores:
+def batches(stays: Sequence[Timeline], task: str) -> Iterator[Sequence[Timeline]]:
     starts = tqdm(range(0, len(stays), _BATCH), desc=task, unit="batch", disable=None, leave=False)
-    batches = [scorer.score(stays[start : start + _BATCH]) for start in starts]
+    return (stays[start : start + _BATCH] for start in starts)
+
+
+def score_in_batches(scorer: Scorer, stays: Sequence[Timeline], task: str) -> HourlyScores:
+    parts = [scorer.score(batch) for batch in batches(stays, task)]
     names = (column.name for column in fields(HourlyScores))
-    return HourlyScores(*(np.concatenate([getattr(b, name) for b in batches]) for name in names))
+    return HourlyScores(
+        *(np.concatenate([getattr(part, name) for part in parts]) for name in names)
+    )
 
 
 class Cohort:
@@ -46,7 +53,7 @@ class Cohort:
         self.stays = stays
         self.weights = np.ones(len(stays)) if weights is None else weights
         labels = [_labels(stay) for stay in stays]
-        onsets = np.array([onset_hour(stay) for stay in labels], dtype=np.float64)
+        onsets = np.array([_onset(stay) for stay in stays], dtype=np.float64)
         self.septic: Mask = ~np.isnan(onsets)
         self.septic_from_start: Mask = np.array([stay[0] > 0 for stay in labels])
 
@@ -80,6 +87,12 @@ class Cohort:
             stays += [self.stays[index] for index in chosen]
             weights += [kind.sum() / len(chosen) for _ in chosen]
         return Cohort(stays, np.array(weights))
+
+
+def _onset(stay: Timeline) -> float | None:
+    if ONSET_FACT in stay.facts:
+        return stay.facts[ONSET_FACT] - stay.start_hour
+    return onset_hour(_labels(stay))
 
 
 def _labels(stay: Timeline) -> NDArray[np.int8]:

@@ -90,7 +90,7 @@ def _summary(figures: Figures) -> Iterator[Markup]:
     if split != "test":
         yield paragraph("These figures flatter a model that was fitted to any of these patients.")
     if overall["septic_stays"] < FEW_CASES:
-        yield paragraph(f"With under {FEW_CASES} septic stays, trust the intervals only.")
+        yield paragraph(f"With under {FEW_CASES} septic stays, every figure here is rough.")
     yield heading("Against the project's targets")
     verdicts = {True: "met", False: Markup("<strong>missed</strong>"), None: "not measured"}
     yield table(
@@ -130,7 +130,8 @@ def _alerts(figures: Figures) -> Iterator[Markup]:
     yield figure_table("Score", {"Model": figures["overall"], **usual}, keys)
     yield paragraph(
         "A stay that is positive from its first row had its onset within six hours of the start, "
-        "or before it. It is given the latest of these, so its lead time is an upper limit."
+        "or before it. Unless an onset table gives the hour, it is given the latest of these, so "
+        "its lead time is an upper limit."
     )
     yield figure_table(
         "Septic stays",

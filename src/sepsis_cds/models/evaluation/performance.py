@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from sepsis_cds.models.evaluation.bootstrap import RESAMPLES, Estimate, bootstrap
+from sepsis_cds.models.evaluation.bootstrap import Estimate, bootstrap
 from sepsis_cds.models.evaluation.cohort import WARNING_HOURS, Cohort, Mask
 from sepsis_cds.models.evaluation.metrics import Numbers, Ranking, logistic_fit, logit, ratio
 from sepsis_cds.models.scoring import HourlyScores
@@ -28,16 +29,10 @@ class Estimator:
 
     cohort: Cohort
     seed: int = 0
-    resamples: int = RESAMPLES
 
     def estimate(self, statistic: Callable[[Floats], float]) -> Estimate:
         weights = self.cohort.weights
-        return bootstrap(
-            lambda drawn: statistic(drawn * weights),
-            len(weights),
-            seed=self.seed,
-            resamples=self.resamples,
-        )
+        return bootstrap(lambda drawn: statistic(drawn * weights), len(weights), seed=self.seed)
 
     def of_stays(self, part: Numbers, whole: Numbers) -> Estimate:
         return self.estimate(lambda drawn: ratio(float(drawn @ part), float(drawn @ whole)))
@@ -45,12 +40,14 @@ class Estimator:
     def of_hours(self, part: Numbers, whole: Numbers) -> Estimate:
         return self.of_stays(self.cohort.total(part), self.cohort.total(whole))
 
+    def auroc(self, scores: Floats) -> Estimate:
+        ranking = Ranking(self.cohort.labels, scores)
+        return self.estimate(lambda drawn: ranking.auroc(drawn[self.cohort.stay]))
+
     def ranking(self, scores: Floats) -> Figures:
-        ranking, stay = Ranking(self.cohort.labels, scores), self.cohort.stay
-        return {
-            "auroc": self.estimate(lambda drawn: ranking.auroc(drawn[stay])),
-            "auprc": self.estimate(lambda drawn: ranking.auprc(drawn[stay])),
-        }
+        ranking = Ranking(self.cohort.labels, scores)
+        auprc = self.estimate(lambda drawn: ranking.auprc(drawn[self.cohort.stay]))
+        return {"auroc": self.auroc(scores), "auprc": auprc}
 
     def utility(self, flags: Mask) -> Estimate:
         return self.of_hours(self.cohort.gains * flags, self.cohort.gains.clip(min=0))
@@ -126,7 +123,7 @@ def subgroups(cohort: Cohort, scores: HourlyScores, seed: int) -> dict[str, dict
     }
 
     def figures(members: Mask) -> Figures:
-        part = Cohort([cohort.stays[index] for index in np.flatnonzero(members)])
+        part = Cohort(list(compress(cohort.stays, members)))
         hourly = (column[members[cohort.stay]] for column in vars(scores).values())
         return Estimator(part, seed).model(HourlyScores(*hourly))
 

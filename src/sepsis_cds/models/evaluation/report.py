@@ -18,7 +18,7 @@ from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.evaluation.bootstrap import Estimate
 
 _STYLE = Path(__file__).with_name("report.css")
-_PLOT_STYLE = {
+_PLOT_STYLE: dict[Any, Any] = {
     "axes.prop_cycle": rcsetup.cycler(
         color=["#0b5cad", "#d55e00", "#009e73", "#a8578a", "#b8860b", "#555555"],
         linestyle=["-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1))],

@@ -17,7 +17,7 @@ from sepsis_cds.models.evaluation.metrics import ratio
 from sepsis_cds.models.evaluation.performance import Estimator, Figures
 from sepsis_cds.models.model import load_model
 from sepsis_cds.models.scoring import Scorer
-from sepsis_cds.models.timeline import LOOKBACK_HOURS, Timeline
+from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats, Timeline
 from sepsis_cds.models.variables import COLUMN, SIX_VITALS, VARIABLES
 
 LONG_STAY_HOURS = 72
@@ -59,7 +59,7 @@ def half_the_labs(stay: Timeline) -> Timeline:
     """Without every second draw."""
     values = stay.values.copy()
     draws = np.flatnonzero(~np.isnan(values[:, _LAB_COLUMNS]).all(axis=1))
-    values[np.ix_(draws[1::2], _LAB_COLUMNS)] = np.nan
+    values[draws[1::2, None], _LAB_COLUMNS] = np.nan
     return replace(stay, values=values)
 
 
@@ -106,13 +106,16 @@ def long_stay_flags(stays: Sequence[Timeline], scorer: Scorer, seed: int) -> Fig
     early, late = (cohort.hour >= 24) & (cohort.hour < 48), cohort.hour >= LONG_STAY_HOURS
     sums = np.array([cohort.total(hours) for hours in (flags & late, late, flags & early, early)])
     estimator = Estimator(cohort, seed)
+
+    def late_over_early(drawn: Floats) -> float:
+        late_rate, early_rate = ratio(*(sums[:2] @ drawn)), ratio(*(sums[2:] @ drawn))
+        return math.inf if late_rate and not early_rate else ratio(late_rate, early_rate)
+
     return {
         "stays": len(long),
         "early_flag_rate": estimator.of_hours(flags & early, early),
         "late_flag_rate": estimator.of_hours(flags & late, late),
-        "ratio": estimator.estimate(
-            lambda drawn: ratio(ratio(*(sums[:2] @ drawn)), ratio(*(sums[2:] @ drawn)))
-        ),
+        "ratio": estimator.estimate(late_over_early),
     }
 
 

@@ -1,0 +1,197 @@
+"""Fit a trained model's risks and thresholds to one site, as a new version of the model."""
+
+import math
+import shutil
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from markupsafe import Markup
+from tqdm import tqdm
+
+from sepsis_cds.models.abstention import abstentions
+from sepsis_cds.models.datasets.split import split_of
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.evaluation import plots, report
+from sepsis_cds.models.evaluation.burden import moved_to, openings
+from sepsis_cds.models.evaluation.cohort import (
+    Cohort,
+    batches,
+    is_septic,
+    labelled,
+    score_in_batches,
+)
+from sepsis_cds.models.evaluation.page import figure_table
+from sepsis_cds.models.evaluation.performance import HOURS_IN_100_DAYS, Estimator, Figures
+from sepsis_cds.models.manifest import Manifest
+from sepsis_cds.models.model import Model, load_model, model_folder
+from sepsis_cds.models.policy import Policy
+from sepsis_cds.models.scoring import Scorer
+from sepsis_cds.models.thresholds import tune
+from sepsis_cds.models.timeline import Floats, Timeline
+
+MIN_STAYS_TO_FIT = 50  # with sepsis, and as many without
+MIN_STAYS_TO_REPORT = 5
+_MIN_ALERTS = 10  # fewer cannot show where a threshold belongs
+_MEMORISED_AUROC = 0.03
+_SHARES_OVER_THRESHOLD = np.geomspace(1e-5, 0.5, 1024)
+_COARSE_STEP = 64
+_REPORTED = (
+    "calibration_slope",
+    "calibration_ratio",
+    "alerts_per_100_days",
+    "septic_warned",
+    "non_septic_alerted",
+    "ppv_per_episode",
+    "utility",
+    "auroc",
+)
+
+
+def calibrate(
+    stays: Iterable[Timeline],
+    model: str | Path,
+    output: Path,
+    *,
+    alerts_per_100_patient_days: float,
+    seed: int = 0,
+) -> Figures:
+    """Write the new model and its report in the folder `output`, and return the figures.
+
+    It is fitted without the test split and reported on that alone, so that `evaluate` on the
+    same stays is fair too. `model` is left as it is: to roll back, serve it again.
+    """
+    budget = alerts_per_100_patient_days
+    if not 0 < budget < math.inf:
+        raise InputError(f"The alert budget must be a number above 0, not {budget}. Try 15.")
+    if output.is_dir() and any(output.iterdir()):
+        raise InputError(f"{output} is not empty, and no model is overwritten. Name a new folder.")
+    old = Scorer(load_model(model))
+    splits: dict[str, list[Timeline]] = {"train": [], "validation": [], "test": []}
+    for stay in labelled(stays):
+        splits[split_of(stay.stay)].append(stay)
+    _require(splits["train"] + splits["validation"], MIN_STAYS_TO_FIT, "outside the test split")
+    _require(splits["test"], MIN_STAYS_TO_REPORT, "in the test split, to check the result on")
+    report.make_folder(output)
+
+    raw = {name: _raw_scores(old.risk_model, part) for name, part in splits.items() if part}
+    unseen = _unseen_splits(splits, raw, seed)
+    fitted = [stay for name in unseen for stay in splits[name]]
+    _require(
+        fitted,
+        MIN_STAYS_TO_FIT,
+        "that are new to the model. It ranks the rest so much better than the test split that it "
+        "seems to have been trained on them",
+    )
+    manifest = _refit(old.manifest, fitted, np.concatenate([raw[n] for n in unseen]), budget)
+    _copy_weights(model_folder(model), old.manifest, output)
+    manifest = manifest.save(output)
+
+    held_out = Cohort(splits["test"])
+    scorers = {"before": old, "after": Scorer(load_model(output))}
+    scores = {name: score_in_batches(s, held_out.stays, "Checking") for name, s in scorers.items()}
+    figures: Figures = {
+        "model": manifest.version,
+        "parent": manifest.parent,
+        "budget": budget,
+        "fitted_on": {
+            "splits": unseen,
+            "stays": len(fitted),
+            "septic_stays": sum(map(is_septic, fitted)),
+        },
+        **{name: Estimator(held_out, seed).model(hourly) for name, hourly in scores.items()},
+    }
+    risks = {name.capitalize(): hourly.risk for name, hourly in scores.items()}
+    blocks = _page(figures, held_out, risks)
+    report.write_report(output, f"Calibration of {manifest.version}", figures, blocks)
+    return figures
+
+
+def _require(stays: Sequence[Timeline], least: int, where: str) -> None:
+    septic = sum(map(is_septic, stays))
+    if min(septic, len(stays) - septic) < least:
+        raise InputError(
+            f"Too few cases to calibrate: there are {septic} septic and {len(stays) - septic} "
+            f"other stays {where}. It needs {least} of each. Add records from a longer period."
+        )
+
+
+def _raw_scores(model: Model, stays: Sequence[Timeline]) -> Floats:
+    return np.concatenate([model.predict(batch) for batch in batches(stays, "Scoring")])
+
+
+def _unseen_splits(
+    splits: dict[str, list[Timeline]], raw: dict[str, Floats], seed: int
+) -> list[str]:
+    """Risks fitted to stays that the model has memorised would be far too sure of themselves."""
+    aurocs = {name: Estimator(Cohort(splits[name]), seed).auroc(raw[name]) for name in raw}
+    test = aurocs.pop("test")
+    bar = np.fmax(test.high, test.value + _MEMORISED_AUROC)
+    return [name for name, auroc in aurocs.items() if not np.fmin(auroc.low, auroc.value) > bar]
+
+
+def _refit(old: Manifest, stays: Sequence[Timeline], raw: Floats, budget: float) -> Manifest:
+    tuned = tune(old.model_copy(update={"metrics": {}}), stays, raw)
+    assert tuned.policy
+    policy = _within_budget(tuned, tuned.policy, Cohort(stays), tuned.calibration(raw), budget)
+    data = (
+        f"{old.data.rstrip('.')}. Calibrated on {len(stays):,} stays of one site, for at most "
+        f"{budget:g} alerts per 100 patient-days."
+    )
+    return tuned.model_copy(update={"policy": policy, "parent": old.version, "data": data})
+
+
+def _within_budget(
+    manifest: Manifest, rule: Policy, cohort: Cohort, risk: Floats, budget: float
+) -> Policy:
+    """Lower the threshold until just before the budget is first passed.
+
+    The search must come from above: near zero, each stay is one endless episode, and any
+    generous budget is met again.
+    """
+    abstain = np.concatenate([abstentions(stay, manifest) for stay in cohort.stays]) > 0
+    bars = np.quantile(risk[~abstain], 1 - _SHARES_OVER_THRESHOLD).tolist()
+
+    @cache
+    def episodes(bar: float) -> int:
+        return int(openings(cohort, moved_to(rule, bar), risk, abstain).sum())
+
+    def overspends(bar: float) -> bool:
+        return episodes(bar) * HOURS_IN_100_DAYS / len(risk) > budget
+
+    steps = [*range(0, len(bars), _COARSE_STEP), len(bars) - 1]
+    progress = tqdm(steps, desc="Choosing the threshold", disable=None, leave=False)
+    over = next((step for step in progress if overspends(bars[step])), len(bars))
+    first_over = bisect_left(bars, True, max(0, over - _COARSE_STEP), over, key=overspends)
+    if not first_over or episodes(bars[first_over - 1]) < _MIN_ALERTS:
+        raise InputError(
+            f"At {budget:g} alerts per 100 patient-days these stays give under {_MIN_ALERTS} "
+            "alerts, too few to set a threshold by. Raise the budget, or add records."
+        )
+    return moved_to(rule, bars[first_over - 1])
+
+
+def _copy_weights(folder: Path, manifest: Manifest, output: Path) -> None:
+    for file in list(folder.rglob("*")):
+        name = file.relative_to(folder).as_posix()
+        if name in manifest.checksums:
+            (output / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, output / name)
+
+
+def _page(figures: Figures, held_out: Cohort, risks: dict[str, Floats]) -> Iterator[Markup]:
+    fitted, after = figures["fitted_on"], figures["after"]
+    yield report.paragraph(
+        f"Made from {figures['parent']}, for at most {figures['budget']:g} alerts per 100 "
+        f"patient-days, on {fitted['stays']:,} stays ({fitted['septic_stays']:,} septic; splits: "
+        f"{', '.join(fitted['splits'])}). The figures are from {after['stays']:,} other stays "
+        f"({after['septic_stays']:,} septic), with 95% intervals. Calibration changes risks and "
+        "thresholds, but not which patients rank highest. To roll back, serve the old model again."
+    )
+    yield figure_table("Model", {"Before": figures["before"], "After": after}, _REPORTED)
+    yield report.plot(
+        "Risk against the share of hours that were positive; the diagonal is right.",
+        partial(plots.calibration, held_out, risks),
+    )

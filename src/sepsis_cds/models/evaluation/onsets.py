@@ -1,0 +1,155 @@
+"""Labels for a site's own history, from its table of sepsis onsets."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+
+from sepsis_cds.models.datasets.notes import Warn, warn_on_stderr
+from sepsis_cds.models.datasets.tables import LINE, Table, read_table
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.evaluation.cohort import ONSET_FACT
+from sepsis_cds.models.evaluation.metrics import LABEL_LEAD_HOURS, LATE_HOURS
+from sepsis_cds.models.timeline import HOUR, Floats, Timeline
+
+_COLUMNS = {
+    "stay": ("patient", "patient id", "subject", "subject id", "stay id"),
+    "onset": ("onset time", "onset datetime", "sepsis onset", "sepsis onset time", "time"),
+    "onset_hour": ("onset hours", "sepsis onset hour", "hour"),
+}
+_HAS_ZONE = r"(?i):.*(Z|UTC|GMT|[+-])"
+_LINES_SHOWN = 10
+
+
+def label_with_onsets(
+    stays: Iterable[Timeline],
+    path: Path,
+    *,
+    time_zone: str | None = None,
+    warn: Warn = warn_on_stderr,
+) -> list[Timeline]:
+    """The stays, positive from six hours before their first onset and cut three hours after it.
+
+    A patient who has no onset in the table had no sepsis. One whose onsets all precede the record
+    is left out, having none to predict. `time_zone` is that of times written without one.
+    """
+    stays, table = list(stays), read_table(path, _COLUMNS)
+    hours = _onset_hours(table, time_zone)
+    rows_of = _rows_by_patient(table, hours, {stay.stay for stay in stays}, warn)
+    labelled, before, after = [], [], []
+    for stay in stays:
+        rows = rows_of.get(stay.stay, [])
+        onsets = hours[rows] - (stay.start_hour if "onset" in table else 0)
+        if rows and onsets.max() < 0:
+            before += rows
+            continue
+        onset = onsets[onsets >= 0].min(initial=np.inf)
+        labels = (np.arange(len(stay)) >= onset - LABEL_LEAD_HOURS).astype(np.int8)
+        if labels.any():
+            facts = {**stay.facts, ONSET_FACT: float(stay.start_hour + onset)}
+            septic = replace(stay, labels=labels, facts=facts)
+            labelled.append(septic.cut(0, int(onset) + LATE_HOURS + 1))
+        else:
+            after += rows
+            labelled.append(replace(stay, labels=labels))
+    if not any(ONSET_FACT in stay.facts for stay in labelled):
+        raise InputError(
+            f"No onset in {table.name} falls in its patient's record. Check that the table and "
+            "the records cover the same period."
+        )
+    if before:
+        warn(f"Left out patients whose onset precedes their record: {_lines(table, before)}.")
+    if after:
+        warn(
+            "Counted as not septic patients whose onset comes over six hours after their record "
+            f"ends: {_lines(table, after)}."
+        )
+    return labelled
+
+
+def _rows_by_patient(
+    table: Table, hours: Floats, known: set[str], warn: Warn
+) -> dict[str, list[int]]:
+    table.require("stay")
+    lookalikes = {_loosely(name): name for name in known}
+    rows_of, unknown = defaultdict(list), []
+    for row, cell in enumerate(table.text("stay")):
+        if np.isnan(hours[row]):
+            continue
+        if cell is None:
+            raise table.error(row, "this onset has no patient. Add the patient's id.")
+        name = cell if cell in known else cell.removeprefix("Patient/")
+        if name in known:
+            rows_of[name].append(row)
+        elif meant := lookalikes.get(_loosely(name)):
+            raise table.error(
+                row, f"no patient is '{name}', but one is '{meant}'. Write ids exactly, as text."
+            )
+        else:
+            unknown.append(row)
+    if not rows_of:
+        raise InputError(
+            f"{table.name} gives no onset for any patient in the records. Its ids must be those "
+            "of the records: for FHIR, the Patient resource's id, not a medical record number."
+        )
+    if unknown:
+        warn(f"Ignored onsets of patients who are not in the records: {_lines(table, unknown)}.")
+    return rows_of
+
+
+def _onset_hours(table: Table, time_zone: str | None) -> Floats:
+    """Hours since the Unix epoch for `onset`, or since the stay's first for `onset_hour`."""
+    if ("onset" in table) == ("onset_hour" in table):
+        raise InputError(
+            f"{table.name} needs exactly one of the columns 'onset' (a date and time) and "
+            "'onset_hour' (hours since the stay's first hour)."
+        )
+    if "onset_hour" in table:
+        return np.floor(table.numbers("onset_hour", words={"none": "nan"}))
+    times, cells = table.times("onset").copy(), table.text("onset")
+    zoned = cells.str.contains(_HAS_ZONE)
+    for row in np.flatnonzero(~np.isnan(times)).tolist():
+        if ":" not in cells[row]:
+            raise table.error(row, f"'{cells[row]}' has no time of day. Add it.")
+        if not zoned[row]:
+            times[row] = _local_time(table, row, times[row], time_zone)
+    return times // HOUR
+
+
+def _local_time(table: Table, row: int, as_utc: float, time_zone: str | None) -> float:
+    wall = datetime.fromtimestamp(as_utc, UTC)
+    shown = f"{wall:%Y-%m-%d %H:%M}"
+    if time_zone is None:
+        raise table.error(
+            row,
+            f"{shown} has no time zone. Name the table's zone with --time-zone, such as "
+            f"Europe/London or UTC, or write times like {shown}+01:00.",
+        )
+    try:
+        zone = ZoneInfo(time_zone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f"'{time_zone}' is no time zone. Name one like Europe/London.") from None
+    first, second = (wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
+    if first != second:
+        raise table.error(
+            row,
+            f"{shown} is skipped or repeated when the clocks change in {time_zone}. "
+            "Write every time with its offset from UTC.",
+        )
+    return first
+
+
+def _loosely(name: str) -> str:
+    """An id as a spreadsheet or a typist might leave it."""
+    return name.casefold().removesuffix(".0").lstrip("'0")
+
+
+def _lines(table: Table, rows: Sequence[int]) -> str:
+    lines = sorted(table.frame[LINE].gather(list(rows)))
+    more = f" and {len(lines) - _LINES_SHOWN} more" if len(lines) > _LINES_SHOWN else ""
+    shown = ", ".join(map(str, lines[:_LINES_SHOWN]))
+    return f"{table.name}, line{'s' * (len(lines) > 1)} {shown}{more}"
