@@ -44,7 +44,9 @@ def write_scores(stays: Iterable[Timeline], scorer: Scorer, output: Path) -> Wri
         for rows in _scored(stays, scorer):
             file.write(rows.write_csv(include_header=False).encode())
             firsts = rows["hour"] == 0
-            totals += firsts.sum(), rows.height, rows["alert"].sum(), rows["abstain"].sum()
+            totals += np.array(
+                [firsts.sum(), len(rows), rows["alert"].sum(), rows["abstain"].sum()]
+            )
             progress.update(rows.height)
     return Written(*totals.tolist())
 

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sepsis_cds.models.datasets import tables
-from sepsis_cds.models.datasets.tables import Spellings, parse_table, read_table
+from sepsis_cds.models.datasets.headers import Spellings
+from sepsis_cds.models.datasets.tables import parse_table, read_table
 from sepsis_cds.models.errors import InputError
 
 COLUMNS = {"stay": ["stay id"], "x": [], "y": []}

@@ -113,8 +113,9 @@ def test_another_unit_is_refused_until_the_header_names_it(read, name, values, s
     assert converted[0] == pytest.approx(first, rel=1e-3)
 
 
-def test_very_ill_patients_are_not_taken_for_another_unit(read):
+def test_very_ill_patients_are_not_taken_for_another_unit(read, warnings):
     assert read(one_column("Lactate", [18, 19, 20]))[0].column("Lactate")[0] == 18
+    assert "If it is in mg/dL" in warnings[0]
     assert read(one_column("Lactate", [2, 18, 19], 10))[0].column("Lactate")[1] == 18
     assert len(read(one_column(f"Lactate [{BY_NAME['Lactate'].unit}]", [18], 10))) == 10
 
@@ -124,6 +125,11 @@ def test_ionised_calcium_and_a_stray_unit_are_dropped_with_a_warning(read, warni
     assert np.isnan(stay.column("Calcium")).all()
     assert "3 implausible Calcium" in warnings[0]
     assert "98.6 in stay s0 (perhaps in degF)" in warnings[1]
+
+
+def test_a_2019_record_is_not_refused_for_its_ionised_calcium(read):
+    [stay] = read("HR|Calcium\n80|3.5\n80|3.1\n80|3.9\n80|7.5\n", "p1.psv")
+    assert_equal(stay.column("Calcium"), [nan, nan, nan, 7.5])
 
 
 def test_one_stay_in_fahrenheit_is_found(read):

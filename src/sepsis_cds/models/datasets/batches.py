@@ -31,7 +31,7 @@ class Batch:
         """A column's numbers. A stray word is dropped, but a column of them is an error."""
         table = self.table
         numbers, unreadable = table.readable_numbers(column, words)
-        if len(unreadable) > max(2, np.count_nonzero(~np.isnan(numbers))):
+        if len(unreadable) > max(2, int(np.isfinite(numbers).sum())):
             return table.numbers(column, words)
         if unreadable:
             row = unreadable[0]

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from sepsis_cds.models.datasets.headers import Spellings
 from sepsis_cds.models.datasets.notes import Notes
-from sepsis_cds.models.datasets.tables import Spellings
 from sepsis_cds.models.timeline import Floats
 from sepsis_cds.models.variables import BY_NAME, VARIABLES
 

@@ -61,12 +61,19 @@ class Grid:
 
         Where the format fixes the units, a few strays are the garbage that real records have.
         """
+        if fixed_units and name == "Calcium":  # the 2019 records mix ionised values into it
+            return
         variable, measured = BY_NAME[name], self._measured(column)
         values, stays = measured.values, self._stay_of[measured.rows]
         unit = units.other_unit(variable, values) if len(values) > 2 * fixed_units else None
         unit = unit or (None if fixed_units else units.overlapping_unit(variable, values, stays))
         if unit:
             raise units.wrong_unit(self.stays[stays[0]].file, variable, unit, values)
+        if not fixed_units and (unit := units.doubtful_unit(variable, values)):
+            self._notes.doubt(
+                f"{name} is very high for {variable.unit}. If it is in {unit}, "
+                f"name the column '{name} ({unit})'."
+            )
         if name == "Temp":  # one ward of several may chart in Fahrenheit
             for index in np.unique(stays[~units.plausible(variable, values)]):
                 own = values[slice(*np.searchsorted(stays, [index, index + 1]))]

@@ -18,6 +18,7 @@ class Notes:
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
         self._ignored: dict[str, dict[str, None]] = {}
+        self._doubts: set[str] = set()
 
     def drop(self, what: str, count: int, example: str) -> None:
         self._counts[what] += count
@@ -26,13 +27,18 @@ class Notes:
     def ignore(self, what: str, *names: str) -> None:
         self._ignored.setdefault(what, {}).update(dict.fromkeys(names))
 
+    def doubt(self, message: str) -> None:
+        self._doubts.add(message)
+
     def update(self, other: "Notes") -> None:
+        self._doubts |= other._doubts
         for what, count in other._counts.items():
             self.drop(what, count, other._examples[what])
         for what, names in other._ignored.items():
             self.ignore(what, *names)
 
     def messages(self) -> Iterator[str]:
+        yield from sorted(self._doubts)
         for what, names in self._ignored.items():
             if names:
                 more = f" and {len(names) - 20} more" if len(names) > 20 else ""

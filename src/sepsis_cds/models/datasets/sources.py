@@ -96,8 +96,10 @@ class Listing:
         with reading(str(file)):
             size = file.stat().st_size
             if file.suffix.lower() != ".zip":
-                folder, opener = file.absolute().parent.name, partial(file.open, "rb")
-                self.sources.append(_source(str(file), folder, file.name, size, opener))
+                folder = file.absolute().parent.name
+                self.sources.append(
+                    _source(str(file), folder, file.name, size, lambda: file.open("rb"))
+                )
                 return
             archive = self._zips.enter_context(zipfile.ZipFile(file))
         if sum(member.file_size for member in archive.infolist()) > _expansion_limit(size):

@@ -1,30 +1,23 @@
 """A CSV, TSV or parquet table, however it was saved."""
 
-import csv
 import io
-import re
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from sepsis_cds.models.datasets import cells
+from sepsis_cds.models.datasets.headers import Columns, Header, Spellings, match_columns
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.timeline import HOUR, Floats
 
-# Our name for a column -> other names that it may have.
-Columns = Mapping[str, Iterable[str]]
-
 LINE = "#line"
 MAX_PARQUET_ROWS = 10_000_000
-_HEAD_BYTES, _HEAD_LINES = 65536, 30
-_WITH_UNIT = re.compile(r"([^(\[]+)(?:\((.*)\)|\[(.*)\])")
+_TAIL_BYTES, _TAIL_LINES = 65536, 30
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -90,7 +83,7 @@ class Table:
         """Seconds since the Unix epoch; NaN where empty. Times without a zone are UTC."""
         series = self.frame[column]
         if series.dtype in (pl.Datetime, pl.Date):
-            return series.dt.epoch("us").to_numpy() / 1e6
+            return np.asarray(series.dt.epoch("us").to_numpy() / 1e6)
         with self._locating(column):
             return cells.parse_times(cells.tidy(series)).to_numpy()
 
@@ -107,43 +100,6 @@ class Table:
             cell, problem = error.args
             row = (cells.tidy(self.frame[column]) == cell).arg_max() or 0
             raise self.error(row, f"'{cell[:40]}' in {column} {problem}") from None
-
-
-class Header(NamedTuple):
-    line: int  # from 0
-    separator: str
-    cells: list[str]
-
-
-class Spellings:
-    """Matches headers to our names, whatever their case, spaces and punctuation."""
-
-    def __init__(self, columns: Columns) -> None:
-        self._names = {
-            key_of(spelling): name
-            for name, others in columns.items()
-            for spelling in (name, *others)
-        }
-
-    def match(self, header: str) -> tuple[str | None, str]:
-        """Our name for a header, and the unit that it gives in brackets."""
-        if found := _WITH_UNIT.fullmatch(header.strip()):
-            return self._names.get(key_of(found[1])), (found[2] or found[3] or "").strip()
-        return self._names.get(key_of(header)), ""
-
-    def find_header(self, data: bytes) -> Header | None:
-        """The line near the top, and the separator, that give the most known names."""
-        best, most = None, 0
-        lines = [line.decode("utf-8-sig", "replace") for line in data[:_HEAD_BYTES].splitlines()]
-        for number, line in enumerate(lines[:_HEAD_LINES]):
-            for separator in ",;\t|":
-                row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                known = len({self.match(cell)[0] for cell in row} - {None})
-                if known > most:
-                    best, most = Header(number, separator, row), known
-            if most > 3:
-                break
-        return best
 
 
 def read_table(path: Path, columns: Columns) -> Table:
@@ -170,7 +126,7 @@ def _parse_parquet(name: str, data: bytes, spellings: Spellings) -> Table:
     if pl.scan_parquet(data).select(pl.len()).collect().item() > MAX_PARQUET_ROWS:
         raise InputError(f"{name} has over {MAX_PARQUET_ROWS:,} rows. Split it by stay.")
     headers = list(pl.read_parquet_schema(io.BytesIO(data)))
-    known, units, unknown = _match(name, headers, spellings)
+    known, units, unknown = match_columns(name, headers, spellings)
     frame = pl.read_parquet(data, columns=[headers[place] for place in known])
     frame = frame.select(pl.nth(n).alias(column) for n, column in enumerate(known.values()))
     for column, dtype in frame.schema.items():
@@ -190,7 +146,7 @@ def _parse_text(name: str, data: bytes, spellings: Spellings, numeric: Collectio
     if header is None:
         problem = "has no header row with a known column name" if data.strip() else "is empty"
         raise InputError(f"{name} {problem}. The first row must name the columns.")
-    known, units, unknown = _match(name, header.cells, spellings)
+    known, units, unknown = match_columns(name, header.cells, spellings)
     _refuse_cut_off(name, data, header)
     # One spare column shows the rows whose cells have slipped to the right.
     columns = [known.get(place, f"#{place}") for place in range(len(header.cells) + 1)]
@@ -226,33 +182,10 @@ def _parse_text(name: str, data: bytes, spellings: Spellings, numeric: Collectio
     return Table(name, frame, units, unknown)
 
 
-def _match(
-    name: str, headers: list[str], spellings: Spellings
-) -> tuple[dict[int, str], dict[str, str], tuple[str, ...]]:
-    places: dict[str, int] = {}
-    units, unknown = {}, []
-    for place, header in enumerate(headers):
-        column, unit = spellings.match(header)
-        if column is None:
-            unknown.append(header.strip())
-        elif column in places:
-            raise InputError(
-                f"{name}: the columns '{headers[places[column]]}' and '{header}' both mean "
-                f"{column}. Keep one."
-            )
-        else:
-            places[column] = place
-            if unit:
-                units[column] = unit
-    if not places:
-        raise InputError(f"{name} has no column with a known name. Rename its columns.")
-    return {place: column for column, place in places.items()}, units, tuple(filter(None, unknown))
-
-
 def _refuse_cut_off(name: str, data: bytes, header: Header) -> None:
     """Some programs leave out empty last cells, but not on the unfinished last line alone."""
     separator, full = header.separator.encode(), len(header.cells) - 1
-    *earlier, last = data[-_HEAD_BYTES:].split(b"\n")[-_HEAD_LINES:]
+    *earlier, last = data[-_TAIL_BYTES:].split(b"\n")[-_TAIL_LINES:]
     if 0 < last.count(separator) < full and all(
         line.count(separator) >= full for line in earlier[1:]
     ):
@@ -268,7 +201,3 @@ def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     )
     keep = frame.select(pl.any_horizontal(filled).fill_null(False)).to_series()
     return frame if keep.all() else frame.filter(keep)
-
-
-def key_of(header: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header).lower())

@@ -66,6 +66,17 @@ def overlapping_unit(variable: Variable, values: Floats, stays: NDArray[np.intp]
     return None
 
 
+def doubtful_unit(variable: Variable, values: Floats) -> str | None:
+    """Among few stays, a very high median may be a grave illness or another unit."""
+    if variable.name not in _MEDIANS or not len(values):
+        return None
+    high, median = _MEDIANS[variable.name][1], np.median(values)
+    for unit, (factor, offset) in variable.conversions.items():
+        if median > high >= median * factor + offset:
+            return _shown(unit)
+    return None
+
+
 def wrong_unit(where: str, variable: Variable, unit: str, values: Floats) -> InputError:
     name, ours = variable.name, _shown(variable.unit)
     return InputError(

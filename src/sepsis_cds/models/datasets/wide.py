@@ -9,9 +9,10 @@ import polars as pl
 
 from sepsis_cds.models.datasets import columns
 from sepsis_cds.models.datasets.batches import Batch
+from sepsis_cds.models.datasets.headers import key_of
 from sepsis_cds.models.datasets.hourly import Grid, Indices, Stay
 from sepsis_cds.models.datasets.sources import Source
-from sepsis_cds.models.datasets.tables import LINE, Table, key_of
+from sepsis_cds.models.datasets.tables import LINE, Table
 from sepsis_cds.models.datasets.units import in_canonical_unit
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.timeline import HOUR, Floats, Timeline
