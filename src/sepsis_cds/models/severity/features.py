@@ -4,47 +4,54 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats, Timeline, Values, empty_hours
+from sepsis_cds.models.variables import COLUMN
 
 FADE_HOURS = 6  # a last reading fades out at the end of its span, so the index does not jump
+_BLOCK = 24  # hours averaged by one matrix product
+_HISTORY = LOOKBACK_HOURS - 1
 
 Rows = NDArray[np.intp]
 
 
-def end_to_end(stays: Sequence[Timeline]) -> tuple[Values, Rows]:
-    """One table with a lookback of empty hours before each stay, and the rows that are stays."""
-    gap = empty_hours(LOOKBACK_HOURS - 1)
+def end_to_end(stays: Sequence[Timeline], variables: Sequence[str]) -> tuple[Values, Rows]:
+    """These variables in one table, with empty hours between the stays; and the stays' rows."""
+    gap = empty_hours(_HISTORY)
+    values = np.concatenate([part for stay in stays for part in (gap, stay.values)])
+    values[:, [COLUMN[name] for name in COLUMN.keys() - variables]] = np.nan
     lengths = [len(stay) for stay in stays]
     gaps_before = np.repeat(np.arange(1, len(stays) + 1), lengths)
-    rows = np.arange(sum(lengths)) + gaps_before * len(gap)
-    return np.concatenate([part for stay in stays for part in (gap, stay.values)]), rows
+    return values, np.arange(sum(lengths)) + gaps_before * _HISTORY
 
 
 def recent_mean(
     readings: Floats, rows: Rows, half_life: float, span_hours: int
 ) -> tuple[Floats, Floats]:
-    """For these rows and each column: the mean of the readings so far, the newest weighing most,
-    and how far there is one to go by, from 0 to 1."""
+    """For these rows of `end_to_end`, and each column: the mean of the readings so far, in which
+    the newest weigh most, and how far there is one to go by, from 0 to 1."""
     decay, fade = _kernels(half_life, span_hours)
-    measured = ~np.isnan(readings)
-
-    def weigh(kernel: Floats, table: Floats) -> Floats:
-        windows = sliding_window_view(table, span_hours, axis=0).swapaxes(1, 2)
-        first = rows[0] - span_hours + 1
-        weighed: Floats = (kernel @ windows[first:])[rows - rows[0]]
-        return weighed
-
-    counts = measured.astype(np.float64)
-    total, weight = weigh(decay, np.where(measured, readings, 0)), weigh(decay, counts)
-    mean = np.divide(total, weight, out=np.zeros_like(total), where=weight > 0)
-    return mean, np.minimum(weigh(fade, counts), 1)
+    needed = readings[rows[0] - _HISTORY : rows[-1] + 1]
+    wanted, columns = rows - rows[0], readings.shape[1]
+    blocks = wanted[-1] // _BLOCK + 1
+    padded = np.zeros((2, blocks * _BLOCK + _HISTORY, columns))
+    measured = ~np.isnan(needed)
+    np.copyto(padded[0, : len(needed)], needed, where=measured)
+    padded[1, : len(needed)] = measured
+    layer, row, column = padded.strides
+    windows = as_strided(
+        padded, (2, blocks, _BLOCK + _HISTORY, columns), (layer, row * _BLOCK, row, column)
+    )
+    total, weight = (decay @ windows).reshape(2, -1, columns)[:, wanted]
+    known = (fade @ windows[1]).reshape(-1, columns)[wanted]
+    return total / np.maximum(weight, 1e-300), np.minimum(known, 1)
 
 
 @cache
 def _kernels(half_life: float, span_hours: int) -> tuple[Floats, Floats]:
-    age = np.arange(span_hours - 1, -1, -1)
-    fade = np.minimum((span_hours - age) / FADE_HOURS, 1)
-    return 0.5 ** (age / half_life) * fade, fade
+    """What each hour of a block gives to each hour of its window: exactly 0 outside the span."""
+    age = np.arange(_BLOCK)[:, None] + _HISTORY - np.arange(_BLOCK + _HISTORY)
+    fade = np.clip((span_hours - age) / FADE_HOURS, 0, 1) * (age >= 0)
+    return 0.5 ** (abs(age) / half_life) * fade, fade

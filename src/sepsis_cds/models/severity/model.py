@@ -1,7 +1,9 @@
 """The index as it is served: a sum of curves, one or two for each signal, put on a 0-10 scale."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +12,13 @@ from pydantic import BaseModel
 from sepsis_cds.models.manifest import Manifest
 from sepsis_cds.models.model import Explanation
 from sepsis_cds.models.severity.features import Rows, end_to_end, recent_mean
-from sepsis_cds.models.severity.signals import SIGNALS
+from sepsis_cds.models.severity.signals import NORMAL, SIGNALS, Signal
 from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats, Timeline, Values
+from sepsis_cds.models.variables import COLUMN
 
 WEIGHTS_FILE = "curves.json"
-_STAYS_AT_ONCE = 16  # small enough to stay in the processor's cache
+LEAST_CONTRIBUTION = 0.05  # less does not show in an index given to one decimal
+_STAYS_AT_ONCE = 16  # few enough to stay in the processor's cache
 
 
 class Curve(BaseModel, frozen=True, extra="forbid"):
@@ -37,52 +41,70 @@ class Weights(BaseModel, frozen=True, extra="forbid"):
 class SeverityModel:
     def __init__(self, weights: Weights, manifest: Manifest) -> None:
         self.weights, self.manifest = weights, manifest
-        self._signals = [SIGNALS[name] for name in {curve.signal for curve in weights.curves}]
-        self._groups = defaultdict(list)
-        for curve in weights.curves:
-            arrays = np.array(curve.knots), np.array(curve.points)
-            self._groups[curve.half_life, SIGNALS[curve.signal].span_hours].append((curve, arrays))
-        curves = [curve for group in self._groups.values() for curve, _ in group]
-        self._drivers = [SIGNALS[curve.signal].needs[0] for curve in curves] + ["Age"]
+        curves = sorted(weights.curves, key=_averaging)
+        self._signals = [SIGNALS[name] for name in sorted({curve.signal for curve in curves})]
+        self._signal_of = np.array([self._signals.index(SIGNALS[c.signal]) for c in curves])
         self._typical = np.array([curve.typical for curve in (*curves, weights.age)])
+        self._groups, start = [], 0
+        for averaging, group in groupby(curves, _averaging):
+            self._groups.append((slice(start, start := start + len(list(group))), averaging))
+        # The curves lie side by side on one axis, so that a single interpolation reads them all.
+        self._low, self._high = np.array([(c.knots[0], c.knots[-1]) for c in curves]).T
+        self._shift = np.cumsum(self._high - self._low + 1) - self._high
+        self._knots = np.concatenate([self._shift[i] + c.knots for i, c in enumerate(curves)])
+        self._points = np.concatenate([curve.points for curve in curves])
 
     def predict(self, timelines: Sequence[Timeline]) -> Floats:
         return self._index(self.raw_scores(timelines))
 
     def raw_scores(self, timelines: Sequence[Timeline]) -> Floats:
+        charted = [stay for stay in timelines if len(stay)]
         scores = [np.empty(0)]
-        for start in range(0, len(timelines), _STAYS_AT_ONCE):
-            stays = timelines[start : start + _STAYS_AT_ONCE]
+        for start in range(0, len(charted), _STAYS_AT_ONCE):
+            stays = charted[start : start + _STAYS_AT_ONCE]
             ages = np.repeat([stay.model_age for stay in stays], [len(stay) for stay in stays])
-            scores.append(self._raw(*self._terms(*end_to_end(stays), ages)))
+            values, rows = end_to_end(stays, self.manifest.inputs)
+            scores.append(self._raw(*self._terms(self._read(values), rows, ages)))
         return np.concatenate(scores)
 
     def explain(self, timeline: Timeline, hours: int) -> Explanation:
-        """A contribution is how far the index would fall if that variable had been normal."""
-        values, rows = end_to_end([timeline.cut(-(hours + LOOKBACK_HOURS - 1))])
-        rows = rows[-hours:]
-        points, known = self._terms(values, rows, np.full(len(rows), timeline.model_age))
-        raw = self._raw(points, known)
-        added: dict[str, float] = defaultdict(float)
-        for name, point, share in zip(
-            self._drivers, points[-1].tolist(), known[-1].tolist(), strict=True
-        ):
-            if share:
-                added[name] += point * share
-        index = self._index(raw)
-        falls = index[-1] - self._index(raw[-1] - np.array(list(added.values())))
-        return Explanation(index, dict(zip(added, falls.tolist(), strict=True)))
+        """A contribution is how much lower the index would be had that variable been normal.
 
-    def _terms(self, values: Values, rows: Rows, ages: Floats) -> tuple[Floats, Floats]:
+        A card shows a driver beside its newest value, so one that is normal again is left out.
+        """
+        recent = timeline.cut(-(hours + LOOKBACK_HOURS - 1))
+        values, rows = end_to_end([recent], self.manifest.inputs)
+        readings, rows = self._read(values), rows[-hours:]
+        points, known = self._terms(readings, rows, np.full(len(rows), timeline.model_age))
+        raw = self._raw(points, known)
+        index, added = self._index(raw), points[-1] * known[-1]
+
+        by_variable = defaultdict(float, Age=added[-1])
+        by_signal = np.bincount(self._signal_of, added[:-1]).tolist()
+        newest = _newest(values)
+        for signal, reading, share in zip(self._signals, _newest(readings), by_signal, strict=True):
+            if share > 0 and _is_abnormal(signal.name, reading):
+                by_variable[_driver(signal, newest)] += share
+        falls = index[-1] - self._index(raw[-1] - np.array(list(by_variable.values())))
+        pairs = zip(by_variable, falls.tolist(), strict=True)
+        return Explanation(
+            index, {name: fall for name, fall in pairs if fall >= LEAST_CONTRIBUTION}
+        )
+
+    def _read(self, values: Values) -> Floats:
+        return np.array([signal.read(values) for signal in self._signals]).T
+
+    def _terms(self, readings: Floats, rows: Rows, ages: Floats) -> tuple[Floats, Floats]:
         """For each row and curve, age last: its points, and how far the signal is known."""
-        readings = {signal.name: signal.read(values) for signal in self._signals}
-        terms = []
-        for (half_life, span_hours), group in self._groups.items():
-            points = [np.interp(readings[curve.signal], *arrays) for curve, arrays in group]
-            terms.append(recent_mean(np.column_stack(points), rows, half_life, span_hours))
-        age = np.interp(ages, self.weights.age.knots, self.weights.age.points)[:, None]
-        terms.append((np.nan_to_num(age), np.isfinite(age).astype(np.float64)))
-        return np.hstack([term[0] for term in terms]), np.hstack([term[1] for term in terms])
+        hourly = readings[:, self._signal_of].clip(self._low, self._high) + self._shift
+        measured = ~np.isnan(hourly.T)
+        hourly.T[measured] = np.interp(hourly.T[measured], self._knots, self._points)
+        points, known = np.empty((2, len(rows), len(self._typical)))
+        for curves, averaging in self._groups:
+            points[:, curves], known[:, curves] = recent_mean(hourly[:, curves], rows, *averaging)
+        known[:, -1] = ~np.isnan(ages)
+        points[:, -1] = np.interp(np.fmax(ages, 0), self.weights.age.knots, self.weights.age.points)
+        return points, known
 
     def _raw(self, points: Floats, known: Floats) -> Floats:
         raw: Floats = ((points - self._typical) * known).sum(axis=1)
@@ -95,3 +117,24 @@ class SeverityModel:
 def load(folder: Path, manifest: Manifest) -> SeverityModel:
     weights = Weights.model_validate_json((folder / WEIGHTS_FILE).read_bytes())
     return SeverityModel(weights, manifest)
+
+
+def _averaging(curve: Curve) -> tuple[float, int]:
+    return curve.half_life, SIGNALS[curve.signal].span_hours
+
+
+def _newest(table: Floats | Values) -> list[float]:
+    backwards = table[: -LOOKBACK_HOURS - 1 : -1]
+    newest: list[float] = backwards[np.isnan(backwards).argmin(0), range(table.shape[1])].tolist()
+    return newest
+
+
+def _is_abnormal(name: str, value: float) -> bool:
+    low, high = NORMAL.get(name, (math.inf, -math.inf))
+    return value < low - 1e-4 or value > high + 1e-4  # timelines are single precision
+
+
+def _driver(signal: Signal, newest: list[float]) -> str:
+    """The variable in which a clinician will see what the signal saw."""
+    abnormal = (name for name in signal.sources if _is_abnormal(name, newest[COLUMN[name]]))
+    return next(abnormal, signal.sources[0])

@@ -4,23 +4,30 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import Bounds, brentq, minimize
 from scipy.special import expit, softmax
 
 from sepsis_cds.models.severity.design import LATELY, Design
 from sepsis_cds.models.timeline import Floats
-from sepsis_cds.models.variables import BY_NAME
 
 Died = NDArray[np.bool_]
 Loss = Callable[[Floats], tuple[float, Floats]]  # of scores by stay and hour, with its gradient
 
-FOCUS = 0.5  # how far a stay's credit goes to its worst hours
-RECENCY = 3.0  # and how far to its last ones
+FOCUS = 0.3  # how far a stay's credit goes to its worst hours
+RECENCY = 4.0  # and how far to its last ones
 RIDGE = 5.0
 DROPPED_SHARE = 0.25
 _RIVALS = 60  # survivors ranked against each death
 _ITERATIONS = 80
-LEAST_POINTS = {"Lactate": 0.8, "MAP": 0.4, "Creatinine": 0.3, "GCS": 0.8}
+# The least that the current value must add at its lowest and at its highest. Left to the data,
+# creatinine hides behind urea, and a low pressure counts for little because it was treated.
+# fmt: off
+LEAST_POINTS: dict[str, tuple[float, float]] = {
+    "Lactate": (0, 2.2), "MAP": (1.2, 0), "Creatinine": (0, 0.6), "GCS": (1, 0), "O2Sat": (0.8, 0),
+    "pH": (0.8, 0), "Resp": (0.4, 0.5), "HR": (0.4, 0.5), "Temp": (0.4, 0.4), "Urine": (0.4, 0),
+    "Platelets": (0.4, 0), "Bilirubin_total": (0, 0.4), "FiO2": (0, 0.4), "Potassium": (0.2, 0.4),
+}
+# fmt: on
 
 
 def ranking_loss(died: Died, rng: np.random.Generator) -> Loss:
@@ -40,6 +47,18 @@ def ranking_loss(died: Died, rng: np.random.Generator) -> Loss:
     return loss
 
 
+def hourly_loss(died: Died) -> Loss:
+    """For comparison only: a classifier of the outcome, copied onto every hour."""
+
+    def loss(scores: Floats) -> tuple[float, Floats]:
+        reach = abs(scores).max() + 20
+        logits = scores + brentq(lambda by: expit(scores + by).mean() - died.mean(), -reach, reach)
+        value = (np.logaddexp(0, logits) - died[:, None] * logits).mean(axis=1).sum()
+        return value, (expit(logits) - died[:, None]) / scores.shape[1]
+
+    return loss
+
+
 def fit(design: Design, loss: Loss, rng: np.random.Generator, *, clinical: bool = True) -> Floats:
     """A weight for each column. Without `clinical`, an abnormal value may lower the score."""
     table, kept = design.table, _kept(design, rng)
@@ -53,12 +72,13 @@ def fit(design: Design, loss: Loss, rng: np.random.Generator, *, clinical: bool 
         return value + np.mean(values), gradient
 
     least = _least_weights(design)
+    most = np.maximum(least, np.concatenate([block.most for block in design.blocks]))
     result = minimize(
         objective,
         least if clinical else np.zeros_like(least),
         jac=True,
         method="L-BFGS-B",
-        bounds=Bounds(least, np.inf) if clinical else None,
+        bounds=Bounds(least, most) if clinical else None,
         options={"maxiter": _ITERATIONS, "ftol": 1e-6},
     )
     fitted: Floats = result.x
@@ -68,20 +88,20 @@ def fit(design: Design, loss: Loss, rng: np.random.Generator, *, clinical: bool 
 def _kept(design: Design, rng: np.random.Generator) -> NDArray[np.float32]:
     """Each stay twice: as it was charted, and with whole variables dropped at random."""
     stays, _, columns = design.table.shape
-    dropped = {name: rng.random(stays) < DROPPED_SHARE for name in BY_NAME}
+    names = dict.fromkeys(block.signal.name for block in design.blocks)
+    dropped = {name: rng.random(stays) < DROPPED_SHARE for name in names}
     kept = np.ones((stays, 2, columns), dtype=np.float32)
     for block in design.blocks:
-        for name in block.signal.needs:
-            kept[dropped[name], 1, block.columns] = 0
+        kept[dropped[block.signal.name], 1, block.columns] = 0
     return kept
 
 
 def _least_weights(design: Design) -> Floats:
     least = np.zeros(design.table.shape[2])
     for block in design.blocks:
-        if block.half_life != LATELY and block.signal.name in LEAST_POINTS:
-            worse = np.ones(len(block.ramps), dtype=bool)
-            if block.signal.name == "MAP":
-                worse = block.ramps[:, 1] < block.ramps[:, 0]
-            least[block.columns] = worse * LEAST_POINTS[block.signal.name] / max(worse.sum(), 1)
+        if block.half_life != LATELY:
+            low, high = LEAST_POINTS.get(block.signal.name, (0, 0))
+            rising = block.ramps[:, 1] > block.ramps[:, 0]
+            sharing = np.where(rising, rising.sum(), (~rising).sum())
+            least[block.columns] = np.where(rising, high, low) / sharing
     return least
