@@ -23,7 +23,6 @@ HORIZON_SECONDS = 6 * 3600
 _HL7 = "http://terminology.hl7.org/CodeSystem"
 _SEPSIS = {"system": "http://snomed.info/sct", "code": "91302008", "display": "Sepsis"}
 _SOFTWARE = {"display": "sepsis-cds (research software, not a cleared medical device)"}
-_FAILURES = {"refused": "4", "denied": "4", "unauthorized": "4", "error": "8", "failed": "8"}
 
 
 def risk_assessment(
@@ -126,7 +125,10 @@ def audit_event(
     outcome: str,
     details: Mapping[str, str],
 ) -> Json:
-    """An R4 AuditEvent has no identifier, so `key` becomes its id."""
+    """An R4 AuditEvent has no identifier, so `key` becomes its id.
+
+    An `outcome` other than "ok" or "success" describes a failure.
+    """
     entities: list[Json] = []
     if patient_id:
         role = {"system": f"{_HL7}/object-role", "code": "1"}
@@ -140,7 +142,7 @@ def audit_event(
         subtype=[{"system": CODE_SYSTEM, "code": action}],
         action="E",
         recorded=_moment(time),
-        outcome=_FAILURES.get(outcome, "0"),
+        outcome="0" if outcome in ("ok", "success") else "4",
         outcomeDesc=outcome or None,
         agent=[{"who": {"display": actor or "unknown"}, "requestor": True}],
         source={"observer": _SOFTWARE},

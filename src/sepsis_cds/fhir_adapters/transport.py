@@ -92,7 +92,7 @@ class Transport:
 
     def _read(self, response: urllib3.BaseHTTPResponse) -> bytes:
         chunks, size = [], 0
-        for chunk in response.stream(2**20):
+        for chunk in response.stream(2**20, decode_content=True):
             chunks.append(chunk)
             size += len(chunk)
             if size > MAX_BODY_BYTES:
