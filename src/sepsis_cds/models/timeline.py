@@ -93,6 +93,15 @@ def hour_of(time: float) -> int:
     return int(time // HOUR)
 
 
+def newest_per_hour(measurements: Iterable[Measurement]) -> list[Measurement]:
+    """Only the measurements that a timeline would keep, oldest first."""
+    kept = {
+        m if m.variable in _SUMMED else (m.time // HOUR, m.variable): m
+        for m in sorted(measurements)
+    }
+    return sorted(kept.values())
+
+
 def hourly_values(measurements: Iterable[Measurement], first_hour: int, last_hour: int) -> Values:
     """Each hour takes its newest value, so that a reading counts as soon as it is charted."""
     cells: dict[tuple[int, int], float] = {}

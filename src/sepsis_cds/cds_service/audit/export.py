@@ -1,0 +1,87 @@
+"""Audit rows as CSV, JSON or FHIR AuditEvents."""
+
+import csv
+import uuid
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+import orjson
+from sqlalchemy import RowMapping
+
+from sepsis_cds.cds_service.result import unpack_inputs
+from sepsis_cds.fhir_adapters.results import audit_event
+
+_ROW = ("seq", "time", "action", "actor", "patient_id", "ref")
+_DETAILS = ("model", "risk", "severity")
+
+
+def write_table(rows: Iterable[RowMapping], output: TextIO) -> None:
+    """One line a row, for reading at a terminal."""
+    for row in rows:
+        fields = _fields(row)
+        line = "  ".join(str(fields[name] or "-") for name in _ROW)
+        output.write(f"{line}  {_gist(fields['details'])}\n")
+
+
+def write_csv(rows: Iterable[RowMapping], output: TextIO) -> None:
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow((*_ROW, *_DETAILS, "details", "hash"))
+    for row in rows:
+        fields = _fields(row)
+        cells = [*(fields[name] for name in _ROW), *map(fields["details"].get, _DETAILS)]
+        writer.writerow(map(_as_text, [*cells, row["details"], row["hash"]]))
+
+
+def write_json(rows: Iterable[RowMapping], output: TextIO) -> None:
+    """Everything, with the measurements behind each assessment."""
+    for row in rows:
+        fields = _fields(row)
+        if row["inputs"]:
+            fields["inputs"] = [
+                measurement._asdict() | {"time": _instant(measurement.time)}
+                for measurement in unpack_inputs(row["inputs"])
+            ]
+        output.write(orjson.dumps(fields).decode() + "\n")
+
+
+def write_fhir(rows: Iterable[RowMapping], output: TextIO) -> None:
+    for row in rows:
+        details = orjson.loads(row["details"])
+        event = audit_event(
+            key=str(uuid.UUID(row["hash"][:32], version=4)),
+            time=row["time"],
+            action=row["action"],
+            actor=row["actor"],
+            patient_id=row["patient_id"],
+            outcome=details.get("error", "success"),
+            details={
+                name: str(row[name]) for name in ("seq", "ref", "details", "hash") if row[name]
+            },
+        )
+        output.write(orjson.dumps(event).decode() + "\n")
+
+
+WRITERS = {"table": write_table, "csv": write_csv, "json": write_json, "fhir": write_fhir}
+
+
+def _fields(row: RowMapping) -> dict[str, Any]:
+    decoded = {"time": _instant(row["time"]), "details": orjson.loads(row["details"])}
+    return {name: row[name] for name in (*_ROW, "hash")} | decoded
+
+
+def _gist(details: dict[str, Any]) -> str:
+    if details.get("cards"):
+        return str(details["cards"][0]["summary"])
+    names = ("model", "risk", "severity", "abstention", "event", "outcome", "written", "error")
+    return " ".join(f"{name}={details[name]}" for name in names if details.get(name) is not None)
+
+
+def _instant(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")
+
+
+def _as_text(cell: object) -> object:
+    """Keep a spreadsheet from running outside text as a formula."""
+    runs = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if runs else cell

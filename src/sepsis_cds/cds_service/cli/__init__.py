@@ -1,0 +1,27 @@
+"""The `sepsis-cds` command. Each subcommand imports what it needs, so that all start quickly."""
+
+from typing import Any
+
+import click
+
+from sepsis_cds.cds_service.cli import auditing, modelling, serving
+from sepsis_cds.models.errors import InputError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of a pipe has gone
+        except OSError as error:
+            place = f": {error.filename}" if error.filename else ""
+            raise click.ClickException(f"{error.strerror or error}{place}") from error
+
+
+@click.group(cls=_Commands, commands=[*serving.COMMANDS, *modelling.COMMANDS, auditing.audit])
+@click.version_option(package_name="sepsis-cds")
+def main() -> None:
+    """Sepsis early warning for ICU patients, served through CDS Hooks. Try `sepsis-cds demo`."""

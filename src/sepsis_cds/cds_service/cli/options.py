@@ -1,0 +1,25 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+EXISTING = click.Path(exists=True, path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+config = click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    envvar="SEPSIS_CDS_CONFIG",
+    help="A TOML file of settings.",
+)
+fhir_url = click.option("--fhir-url", help="The FHIR R4 server's base URL.")
+database_url = click.option("--database-url", help="[default: sqlite:///sepsis-cds.db]")
+model = click.option("--model", help="gbm, mstcl or a model's folder. [default: the served model]")
+location = click.option(
+    "--location",
+    "icu_locations",
+    multiple=True,
+    help="An ICU's Location id; repeat for more. [default: all Locations of an ICU type]",
+)

@@ -1,0 +1,146 @@
+"""Commands that talk to a FHIR server."""
+
+import logging
+import os
+import tempfile
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sepsis_cds.cds_service.cli import options
+from sepsis_cds.cds_service.logs import configure_logging
+from sepsis_cds.cds_service.settings import load_settings
+from sepsis_cds.models.errors import InputError
+
+CHECK_SAMPLE = 10
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=8080, show_default=True)
+@click.option("--data", type=options.EXISTING, help="Play these records, not synthetic patients.")
+def demo(port: int, data: Path | None) -> None:
+    """Run the service on a simulated ICU. Needs no network."""
+    from sepsis_cds.cds_service.demo import run_demo
+
+    configure_logging(logging.WARNING)
+    run_demo(port, data)
+
+
+@click.command()
+@options.config
+@options.fhir_url
+@click.option("--port", type=int, help="[default: 8080]")
+@click.option("--host", help="Any but loopback needs trusted_issuers. [default: 127.0.0.1]")
+@options.location
+@options.model
+@options.database_url
+def serve(config: Path | None, **given: Any) -> None:
+    """Run the CDS Hooks service, the pages and the scheduled census."""
+    settings = load_settings(config, **given)
+    configure_logging()
+    # Not removed on the way out of a `with`: every worker that exits would pass through it.
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics_folder = tempfile.mkdtemp(prefix="sepsis-cds-")
+    from sepsis_cds.cds_service.server import Server
+    from sepsis_cds.cds_service.service import Service
+
+    Server(Service(settings), metrics_folder).run()
+
+
+@click.command()
+@options.config
+@options.fhir_url
+@options.database_url
+def worker(config: Path | None, **given: Any) -> None:
+    """Share the census with other machines, through the Redis at broker_url."""
+    from sepsis_cds.cds_service.service import Service
+    from sepsis_cds.cds_service.task_queue import run_worker
+
+    settings = load_settings(config, **given)
+    if settings.broker_url is None:
+        raise InputError("A worker needs broker_url, such as redis://localhost:6379/0.")
+    configure_logging()
+    run_worker(Service(settings), settings.broker_url.get_secret_value())
+
+
+@click.command()
+@options.config
+@options.fhir_url
+@options.location
+@options.model
+@options.database_url
+def census(config: Path | None, **given: Any) -> None:
+    """Score every ICU patient once, write the results back, and exit."""
+    from sepsis_cds.cds_service.service import Service
+    from sepsis_cds.cds_service.sweep import sweep_now
+    from sepsis_cds.cds_service.write_back import flush_outbox
+
+    configure_logging(logging.ERROR)
+    service = Service(load_settings(config, **given))
+    report = sweep_now(service, progress=True)
+    click.echo(f"{report.beds} patients: {report.checked} checked, {report.failed} failed.")
+    written, unwritten = flush_outbox(service) if service.writes_back else (0, {})
+    click.echo(f"{written} results written.")
+    for note in report.notes:
+        click.echo(note, err=True)
+    problems = [f"{count} not assessed: {why}" for why, count in report.failures.items()]
+    problems += [
+        f"{count} results kept for the next run: {why}" for why, count in unwritten.items()
+    ]
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+@click.command()
+@click.argument("path", type=options.EXISTING)
+@options.config
+@options.fhir_url
+@click.option("--location", default="icu", show_default=True, help="The id of the ICU to create.")
+@click.option("--limit", type=click.IntRange(1), help="Load only this many stays.")
+@click.option("--own-server", is_flag=True, help="The server is yours, though not on loopback.")
+def replay(
+    path: Path,
+    config: Path | None,
+    location: str,
+    limit: int | None,
+    own_server: bool,
+    **given: Any,
+) -> None:
+    """Load research records into a FHIR server, as ICU stays that end now."""
+    from sepsis_cds.cds_service.connections import code_map, fhir_client
+    from sepsis_cds.cds_service.inputs import read_input
+    from sepsis_cds.fhir_adapters.replay import replay as load
+
+    settings = load_settings(config, **given)
+    client = fhir_client(settings)
+    stays = list(islice(read_input(path, code_map(settings)), limit))
+    load(stays, client, end=datetime.now(UTC), location_id=location, own_server=own_server)
+    click.echo(f"Loaded {len(stays)} stays into Location/{location}.")
+
+
+@click.command()
+@options.config
+@options.fhir_url
+@options.location
+@click.option("--patient", "patient_ids", multiple=True, help="Sample this Patient id; repeatable.")
+def check(config: Path | None, patient_ids: tuple[str, ...], **given: Any) -> None:
+    """Say what a FHIR server offers, what of it we can read, and what to put in the settings."""
+    from sepsis_cds.cds_service.connections import census_source, code_map, fhir_client
+    from sepsis_cds.fhir_adapters.census import take_census
+    from sepsis_cds.fhir_adapters.check import check_server
+
+    settings = load_settings(config, **given)
+    client, sample = fhir_client(settings), list(patient_ids)
+    try:
+        beds = take_census(client, census_source(settings)).beds
+        found = f"{len(beds)} patients."
+        sample = sample or [bed.patient_id for bed in beds[:CHECK_SAMPLE]]
+    except InputError as error:
+        found = str(error)
+    click.echo(check_server(client, code_map(settings), sample))
+    click.echo(f"\nCensus with these settings: {found}")
+
+
+COMMANDS = (demo, serve, worker, census, replay, check)

@@ -1,0 +1,63 @@
+"""The FHIR side of the settings, as the objects that the adapters take."""
+
+from sepsis_cds.cds_service.settings import Settings
+from sepsis_cds.fhir_adapters.backend_auth import BackendToken
+from sepsis_cds.fhir_adapters.census import CensusSource
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.mapping import CodeMap
+
+READ_SCOPES = " ".join(
+    f"system/{resource}.read"
+    for resource in (
+        "Patient",
+        "Encounter",
+        "Location",
+        "Observation",
+        "Condition",
+        "ServiceRequest",
+    )
+)
+WRITE_SCOPES = "system/RiskAssessment.* system/Flag.*"
+
+
+def code_map(settings: Settings) -> CodeMap:
+    return CodeMap.load(settings.concept_maps, settings.units)
+
+
+def census_source(settings: Settings) -> CensusSource:
+    return CensusSource(
+        settings.icu_locations, settings.census_group, settings.census_list, settings.census_file
+    )
+
+
+def fhir_client(settings: Settings) -> FhirClient:
+    needed = {
+        READ_SCOPES: True,
+        "system/Group.read": settings.census_group,
+        "system/List.read": settings.census_list,
+        WRITE_SCOPES: settings.write_back and not settings.shadow and not settings.results_fhir_url,
+    }
+    scope = settings.scope or " ".join(scopes for scopes, wanted in needed.items() if wanted)
+    return _client(
+        settings, settings.require_fhir_url(), settings.client_id, settings.token_url, scope
+    )
+
+
+def results_client(settings: Settings) -> FhirClient | None:
+    """The second server, which is never sent the first one's token."""
+    if settings.results_fhir_url is None:
+        return None
+    url, client_id = settings.results_fhir_url, settings.results_client_id
+    return _client(settings, url, client_id, None, WRITE_SCOPES)
+
+
+def _client(
+    settings: Settings, url: str, client_id: str | None, token_url: str | None, scope: str
+) -> FhirClient:
+    token = None
+    if client_id and settings.private_key_file and settings.key_id:
+        key = settings.private_key_file.read_text()
+        token = BackendToken(
+            url, client_id, key, key_id=settings.key_id, token_url=token_url, scope=scope
+        )
+    return FhirClient(url, token=token, timeout=settings.fhir_timeout_seconds)

@@ -1,0 +1,168 @@
+"""Settings, from a TOML file, `SEPSIS_CDS_*` variables and the command line, the last winning."""
+
+import ipaddress
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.model import DEFAULT_MODEL
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query:
+        raise ValueError("must be a base URL, such as https://ehr.example.org/fhir")
+    if parts.username:
+        raise ValueError("must not hold a user name or password")
+    return url.rstrip("/")
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class SeverityBand(BaseModel, frozen=True, extra="forbid"):
+    starts_at: float = Field(ge=0, le=10)
+    label: Text
+    action: Text
+
+
+class Order(BaseModel, frozen=True, extra="forbid"):
+    label: Text
+    code: Text
+    system: Text = "http://loinc.org"
+    same_as: tuple[str, ...] = ()  # other codes that mean it has been ordered
+
+
+class OverrideReason(BaseModel, frozen=True, extra="forbid"):
+    code: Text
+    display: Text
+    acknowledges: bool = True  # False leaves the alert on for the rest of the care team
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SEPSIS_CDS_", frozen=True)
+
+    database_url: SecretStr = SecretStr("sqlite:///sepsis-cds.db")
+    broker_url: SecretStr | None = None
+
+    host: str = "127.0.0.1"
+    port: int = Field(default=8080, ge=1, le=65535)
+    web_workers: int = Field(default=1, ge=1)
+    public_url: BaseUrl | None = None
+    trusted_issuers: dict[str, str] = {}
+    cors_origins: tuple[str, ...] = ()
+    hook_deadline_seconds: float = Field(default=5, gt=0)
+
+    fhir_url: BaseUrl | None = None
+    fhir_url_aliases: tuple[BaseUrl, ...] = ()
+    fhir_timeout_seconds: float = Field(default=10, gt=0)
+    fhir_connections: int = Field(default=4, ge=1, le=64)
+    concept_maps: tuple[FilePath, ...] = ()
+    units: dict[str, str] = {}
+
+    client_id: str | None = None
+    private_key_file: FilePath | None = None
+    key_id: str | None = None
+    token_url: str | None = None
+    scope: str | None = None
+
+    icu_locations: tuple[str, ...] = ()
+    census_group: str | None = None
+    census_list: str | None = None
+    census_file: Path | None = None
+    sweep_seconds: float = Field(default=300, ge=0)  # 0: no scheduled census
+
+    write_back: bool = True
+    results_fhir_url: BaseUrl | None = None
+    results_client_id: str | None = None
+
+    model: str = DEFAULT_MODEL
+    severity_model: str = "severity"
+    candidate_model: str | None = None
+    shadow: bool = False
+
+    severity_bands: tuple[SeverityBand, ...] = (
+        SeverityBand(starts_at=0, label="Lower", action="Continue routine observations."),
+        SeverityBand(starts_at=4, label="Moderate", action="Review at the next round."),
+        SeverityBand(starts_at=6, label="High", action="Review at the bedside this shift."),
+        SeverityBand(starts_at=8, label="Very high", action="Ask for a senior review."),
+    )
+    orders: tuple[Order, ...] = (
+        Order(label="Lactate", code="2524-7", same_as=("32693-4", "2518-9", "2519-7")),
+        Order(label="Blood cultures", code="600-7", same_as=("17928-3", "17934-1")),
+    )
+    override_reasons: tuple[OverrideReason, ...] = (
+        OverrideReason(code="already-assessed", display="Already assessed or being treated"),
+        OverrideReason(code="other-cause", display="Explained by another cause"),
+        OverrideReason(code="goals-of-care", display="Not in keeping with goals of care"),
+        OverrideReason(code="wrong-data", display="The charted values are wrong"),
+        OverrideReason(code="not-my-patient", display="Not my patient", acknowledges=False),
+    )
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        starts = [band.starts_at for band in self.severity_bands]
+        if starts[:1] != [0] or starts != sorted(set(starts)):
+            raise ValueError("severity_bands must start at 0 and rise")
+        if (self.client_id or self.results_client_id) and not (
+            self.private_key_file and self.key_id
+        ):
+            raise ValueError("a client id needs private_key_file and key_id as well")
+        if self.trusted_issuers and not self.public_url:
+            raise ValueError("trusted_issuers needs public_url, which tokens must be addressed to")
+        return self
+
+    @property
+    def base_url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return self.public_url or f"http://{host}:{self.port}"
+
+    def require_fhir_url(self) -> str:
+        if self.fhir_url is None:
+            raise InputError("No FHIR server is set. Give --fhir-url, or set fhir_url.")
+        return self.fhir_url
+
+    def band_of(self, severity: float) -> SeverityBand:
+        shown = round(severity, 1)  # the band must agree with the number beside it
+        return [band for band in self.severity_bands if band.starts_at <= shown][-1]
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def load_settings(file: Path | None = None, **options: Any) -> Settings:
+    try:
+        from_file = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
+    except (OSError, ValueError) as error:
+        raise InputError(f"The settings file {file} cannot be read: {error}") from error
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    try:
+        return Settings(**{**from_file, **EnvSettingsSource(Settings)(), **given})
+    except SettingsError as error:
+        raise InputError(f'Settings: {error}. Write a list as JSON: ["a", "b"].') from error
+    except ValidationError as error:
+        raise InputError(f"Settings: {describe(error)}") from error
+
+
+def describe(error: ValidationError) -> str:
+    """Which fields are wrong and why, without their values, which may be secret."""
+    faults = [(".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()[:5]]
+    return "; ".join(f"{field}: {why}" if field else why for field, why in faults)

@@ -1,0 +1,102 @@
+"""The append-only, hash-chained audit log."""
+
+import hashlib
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, select
+
+from sepsis_cds.cds_service.store.tables import audit_head, audit_log
+from sepsis_cds.models.errors import InputError
+
+_HASHED = ("seq", "time", "action", "actor", "patient_id", "ref", "details")
+_LOCK_HEAD = select(audit_head.c.seq, audit_head.c.hash).with_for_update()
+_INSERT, _MOVE_HEAD = audit_log.insert(), audit_head.update()
+_FIND = select(audit_log).where(
+    audit_log.c.ref == bindparam("ref"), audit_log.c.action == bindparam("action")
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    time: float
+    action: str
+    actor: str
+    patient_id: str | None
+    details: Mapping[str, Any]
+    ref: str | None = None
+    inputs: bytes | None = None
+
+
+def append(connection: Connection, entries: Sequence[Entry]) -> None:
+    if not entries:
+        return
+    seq, last_hash = connection.execute(_LOCK_HEAD).one()
+    rows = []
+    for entry in entries:
+        seq += 1
+        row = vars(entry) | {
+            "seq": seq,
+            "time": float(entry.time),
+            "details": orjson.dumps(entry.details).decode(),
+        }
+        row["hash"] = last_hash = _hash(last_hash, row)
+        rows.append(row)
+    connection.execute(_INSERT, rows)
+    connection.execute(_MOVE_HEAD, {"seq": seq, "hash": last_hash})
+
+
+def rows(connection: Connection, *conditions: ColumnElement[bool]) -> Iterator[RowMapping]:
+    """Matching rows, oldest first, in constant memory."""
+    query = select(audit_log).where(*conditions).order_by(audit_log.c.seq)
+    yield from connection.execute(query.execution_options(yield_per=500)).mappings()
+
+
+def search(
+    connection: Connection,
+    patient_id: str | None = None,
+    action: str | None = None,
+    since: float | None = None,
+    until: float | None = None,
+) -> Iterator[RowMapping]:
+    filters = (
+        (audit_log.c.patient_id, operator.eq, patient_id),
+        (audit_log.c.action, operator.eq, action),
+        (audit_log.c.time, operator.ge, since),
+        (audit_log.c.time, operator.lt, until),
+    )
+    given = [compare(column, value) for column, compare, value in filters if value is not None]
+    return rows(connection, *given)
+
+
+def find(connection: Connection, action: str, ref: str) -> RowMapping | None:
+    return connection.execute(_FIND, {"ref": ref, "action": action}).mappings().first()
+
+
+def verify(connection: Connection, anchor: str | None = None) -> tuple[int, str]:
+    """The length and last hash of an unbroken chain, which must pass through `anchor`."""
+    length, head_hash = connection.execute(select(audit_head.c.seq, audit_head.c.hash)).one()
+    seq, last_hash = 0, ""
+    for row in rows(connection, audit_log.c.seq <= length):
+        seq += 1
+        last_hash = _hash(last_hash, dict(row))
+        if (row["seq"], row["hash"]) != (seq, last_hash):
+            raise InputError(f"The audit log is broken at row {seq}: it was changed or removed.")
+        if last_hash == anchor:
+            anchor = None
+    if (seq, last_hash) != (length, head_hash):
+        raise InputError(f"The audit log is broken after row {seq}: it should have {length} rows.")
+    beyond = audit_log.c.seq > select(audit_head.c.seq).scalar_subquery()
+    if connection.execute(select(audit_log.c.seq).where(beyond).limit(1)).first():
+        raise InputError(f"The audit log is broken after row {seq}: rows follow its recorded end.")
+    if anchor is not None:
+        raise InputError("The audit log is broken: it no longer holds the hash that you gave.")
+    return seq, last_hash
+
+
+def _hash(previous: str, row: Mapping[str, Any]) -> str:
+    fields = orjson.dumps([previous, *(row[name] for name in _HASHED)])
+    return hashlib.sha256(fields + (row["inputs"] or b"")).hexdigest()

@@ -1,0 +1,178 @@
+"""The tables. Times are seconds, and hours are whole hours, since the Unix epoch."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Row,
+    Table,
+    Text,
+)
+
+AnyRow = Row[*tuple[Any, ...]]
+
+metadata = MetaData()
+Serial = BigInteger().with_variant(Integer(), "sqlite")
+Json = JSON(none_as_null=True)
+
+# Append-only, by triggers. Each row's hash covers the row and the hash before it.
+audit_log = Table(
+    "audit_log",
+    metadata,
+    Column("seq", Serial, primary_key=True, autoincrement=False),
+    Column("time", Double, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("patient_id", Text, index=True),
+    Column("ref", Text, index=True),  # the id of the assessment, card or episode
+    Column("details", Text, nullable=False),  # JSON, kept as the very text that was hashed
+    Column("inputs", LargeBinary),  # an assessment's measurements, as zlib-compressed JSON
+    Column("hash", Text, nullable=False),
+)
+
+# One row: the end of the chain. Writers queue on it, and it shows when the log was cut short.
+audit_head = Table(
+    "audit_head",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("hash", Text, nullable=False),
+)
+
+# Every model that has scored a patient here, so that old scores can be recomputed.
+model_archive = Table(
+    "model_archive",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("folder", LargeBinary, nullable=False),  # a zip
+)
+
+# Each patient's latest assessment. Whoever changes a patient or their episodes locks this row.
+patients = Table(
+    "patients",
+    metadata,
+    Column("patient_id", Text, primary_key=True),
+    Column("name", Text),
+    Column("as_of", Double),
+    Column("fingerprint", Text),
+    Column("assessment_id", Text),
+    Column("result", Json),
+    Column("inputs", LargeBinary),
+)
+
+# How each patient stood at the last assessment of each hour.
+patient_hours = Table(
+    "patient_hours",
+    metadata,
+    Column("patient_id", Text, primary_key=True),
+    Column("hour", Integer, primary_key=True, index=True),
+    Column("unit", Text),
+    Column("risk", Double),
+    Column("candidate_risk", Double),
+    Column("severity", Double),
+    Column("fresh_values", Json, nullable=False),  # the newest value of each fresh variable
+)
+
+episodes = Table(
+    "episodes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("patient_id", Text, nullable=False),
+    Column("encounter_id", Text),
+    Column("unit", Text),
+    Column("shadow", Boolean, nullable=False),
+    Column("flagged", Boolean, nullable=False),
+    Column("number", Integer, nullable=False),  # counts this patient's episodes
+    Column("opened_at", Double, nullable=False, index=True),
+    Column("opened_hour", Integer, nullable=False),
+    Column("opened_risk", Double, nullable=False),
+    Column("changed_hour", Integer, nullable=False),
+    Column("acknowledged_at", Double),
+    Column("acknowledged_by", Text),
+    Column("acknowledged_risk", Double),
+    Column("cleared_at", Double),
+    Column("cleared_hour", Integer),
+    Column("cleared_because", Text),
+    Index("ix_episodes_patient", "patient_id", "shadow", "number", unique=True),
+)
+
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("card", Text, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    Column("time", Double, primary_key=True, index=True),
+    Column("episode_id", Text),
+    Column("unit", Text),
+    Column("reason", Text),
+)
+
+# The census, and the work still owed to each bed: a sweep that dies leaves it for the next.
+beds = Table(
+    "beds",
+    metadata,
+    Column("patient_id", Text, primary_key=True),
+    Column("encounter_id", Text),
+    Column("unit", Text, nullable=False),
+    Column("bed", Text, nullable=False),
+    Column("visit", Json),
+    Column("wanted", Integer, nullable=False),  # rises with each request to check this bed
+    Column("done", Integer, nullable=False),  # the last request that succeeded
+    Column("tried", Integer, nullable=False),  # the last request that ended, well or badly
+    Column("change", Json),  # what changed since the stored chart; null: fetch it all
+    Column("checked_at", Double),  # when the assessment was last known to be current
+    Column("valid_until", Double),  # when it lapses even without new data
+    Column("assessment_id", Text),
+    Column("problem", Text),
+    Column("chart", LargeBinary),
+)
+
+# One row.
+sweep_state = Table(
+    "sweep_state",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("started_at", Double),
+    Column("good_at", Double),
+    Column("problem", Text),
+    Column("configuration", Text),  # the stored charts and scores hold only for this
+    Column("cursor", Double),
+)
+
+icu_locations = Table("icu_locations", metadata, Column("id", Text, primary_key=True))
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("key", Text, nullable=False, unique=True),
+    Column("kind", Text, nullable=False),
+    Column("content", Json, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double, index=True),  # null: the server refused it
+    Column("problem", Text),
+    sqlite_autoincrement=True,
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("holder", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+used_tokens = Table(
+    "used_tokens",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False, index=True),
+)

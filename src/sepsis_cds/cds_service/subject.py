@@ -1,0 +1,32 @@
+"""Which patient a piece of work is about, and who it is done for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sepsis_cds.cds_service.store.audit_log import Entry
+
+CENSUS = "census"  # the actor when nobody asked
+
+
+@dataclass(frozen=True)
+class Subject:
+    patient_id: str  # a full URL for a patient of another server, whose ids may match ours
+    actor: str
+    name: str = ""
+    encounter_id: str | None = None
+    unit: str | None = None  # set for a patient on the census
+
+    @property
+    def is_ours(self) -> bool:
+        return "/" not in self.patient_id
+
+    def entry(
+        self,
+        time: float,
+        action: str,
+        details: Mapping[str, Any],
+        ref: str | None = None,
+        inputs: bytes | None = None,
+    ) -> Entry:
+        return Entry(time, action, self.actor, self.patient_id, details, ref, inputs)
