@@ -1,0 +1,1 @@
+"""MSTCL: a small causal transformer over six vital signs."""

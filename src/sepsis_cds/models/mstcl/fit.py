@@ -1,0 +1,95 @@
+"""The training loop, which can stop after any epoch and go on to the same result."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from tqdm import tqdm
+
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.mstcl.batches import Batches
+from sepsis_cds.models.mstcl.losses import Objective
+from sepsis_cds.models.mstcl.network import Mstcl, Network
+from sepsis_cds.models.timeline import Timeline
+
+LEARNING_RATE = 5e-3
+WEIGHT_DECAY = 0.05
+_WARM_UP = 0.1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    body: Callable[[], nn.Module] = Mstcl
+    objective: Objective = Objective()  # noqa: RUF009 - frozen
+
+    def untrained(self, seed: int) -> Network:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            return Network(self.body())
+
+
+def fit(
+    stays: Sequence[Timeline], recipe: Recipe, epochs: int, seed: int, checkpoint: Path
+) -> Network:
+    """Train on a GPU if there is one, saving to `checkpoint` and resuming from it."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    batches, network = Batches(stays, device), recipe.untrained(seed).to(device)
+    optimizer = _optimizer(network)
+    run = _fingerprint(batches, f"{epochs} {seed} {recipe.objective} {network}")
+    done = _resume(checkpoint, run, network, optimizer) if checkpoint.exists() else 0
+
+    progress = tqdm(
+        range(done, epochs), "Training", epochs, unit="epoch", initial=done, disable=None
+    )
+    for epoch in progress:
+        for step, batch in enumerate(batches.epoch(np.random.default_rng([seed, epoch]))):
+            for group in optimizer.param_groups:
+                group["lr"] = _learning_rate((epoch + (step + 0.5) / len(batches)) / epochs)
+            optimizer.zero_grad()
+            torch.autograd.backward(
+                recipe.objective(network(batch.inputs, batch.padded_stay), batch)
+            )
+            nn.utils.clip_grad_norm_(network.parameters(), 0.3, foreach=True)
+            optimizer.step()
+        state = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
+        unfinished = checkpoint.with_suffix(".part")
+        torch.save(state | {"run": run, "epochs": epoch + 1}, unfinished)
+        unfinished.replace(checkpoint)
+    return network.cpu().eval()
+
+
+def _learning_rate(progress: float) -> float:
+    return LEARNING_RATE * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+
+
+def _optimizer(network: Network) -> torch.optim.Optimizer:
+    matrices = [layer.weight for layer in network.modules() if isinstance(layer, nn.Linear)]
+    rest = [p for p in network.parameters() if not any(p is matrix for matrix in matrices)]
+    groups = [{"params": matrices}, {"params": rest, "weight_decay": 0}]
+    return torch.optim.AdamW(groups, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+
+
+def _fingerprint(batches: Batches, settings: str) -> str:
+    digest = hashlib.sha256(settings.encode())
+    for vitals, labels in batches.cases + batches.others:
+        digest.update(vitals.tobytes() + labels.tobytes())
+    return digest.hexdigest()
+
+
+def _resume(checkpoint: Path, run: str, network: Network, optimizer: torch.optim.Optimizer) -> int:
+    try:
+        saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises a different type for each kind of damage
+        raise InputError(f"{checkpoint} is damaged. Delete it to train afresh.") from error
+    if saved["run"] != run:
+        raise InputError(
+            f"{checkpoint} is from a run with other data, seed or epochs. Repeat that run to "
+            "finish it, name another output folder, or delete the file."
+        )
+    network.load_state_dict(saved["network"])
+    optimizer.load_state_dict(saved["optimizer"])
+    return int(saved["epochs"])

@@ -1,0 +1,100 @@
+"""Scoring and explaining with the exported network."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from sepsis_cds.models.manifest import Manifest
+from sepsis_cds.models.model import Explanation
+from sepsis_cds.models.mstcl.inputs import GLOBAL_HOURS, USUAL, encode, vitals_of
+from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats, Timeline, Values
+from sepsis_cds.models.variables import SIX_VITALS
+
+NETWORK_FILE = "network.onnx"
+_CHUNK_HOURS = 1024  # few enough to stay in the processor's cache
+_EACH_VITAL = np.eye(len(SIX_VITALS), dtype=bool)[:, None]
+
+
+class Transformer:
+    def __init__(self, network: bytes, manifest: Manifest) -> None:
+        self.manifest = manifest
+        options = onnxruntime.SessionOptions()
+        # No thread pool, which would not survive a fork.
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
+
+    def predict(self, timelines: Sequence[Timeline]) -> Floats:
+        return self.hourly("score", timelines).astype(np.float64)
+
+    def hourly(self, output: str, timelines: Sequence[Timeline]) -> Values:
+        """The network's "score", "onset" or "embedding" for every hour of every stay."""
+        return every_hour(lambda *encoded: self._run([output], *encoded)[0], timelines)
+
+    def explain(self, timeline: Timeline, hours: int) -> Explanation:
+        """A vital's contribution is the fall in score had its readings all been usual."""
+        vitals = vitals_of(timeline)[-(hours + LOOKBACK_HOURS - 1) :]
+        window = vitals[-LOOKBACK_HOURS:]
+        had_it_been_usual = np.where(_EACH_VITAL & ~np.isnan(window), USUAL, window)
+        score, onset, attention = self._run(
+            ["score", "onset", "attention"], *encode([vitals, *had_it_been_usual])
+        )
+        now = len(vitals) - 1
+        scores = score[: now + 1][-hours:].astype(np.float64)
+        falls = score[now] - score[now + len(window) :: len(window)][: len(SIX_VITALS)]
+        falls[np.isnan(window).all(axis=0)] = 0
+        oldest = now % GLOBAL_HOURS
+        low, likely, high = np.expm1(onset[now]).tolist()
+        return Explanation(
+            scores,
+            dict(zip(SIX_VITALS, falls.tolist(), strict=True)),
+            attention[now, oldest : oldest + GLOBAL_HOURS + 1].tolist(),
+            (low, likely, high) if self._shows_onset(scores[-1:]) else None,
+        )
+
+    def _shows_onset(self, score: Floats) -> bool:
+        """Only where the estimate was shown to beat a constant guess: in flagged hours."""
+        manifest = self.manifest
+        return bool(
+            manifest.settings.get("show_onset")
+            and manifest.calibration(score)[0] >= manifest.flag_at
+        )
+
+    def _run(self, outputs: list[str], inputs: Values, stay: NDArray[np.int64]) -> list[Values]:
+        blocks = stay.reshape(-1, GLOBAL_HOURS)
+        feed = {"inputs": inputs.reshape(*blocks.shape, inputs.shape[1]), "stay": blocks}
+        results: list[Values] = self._session.run(outputs, feed)
+        return results
+
+
+def every_hour(
+    run: Callable[[Values, NDArray[np.int64]], Values], timelines: Sequence[Timeline]
+) -> Values:
+    """A network's output for stays of any number and length, worked out a chunk at a time."""
+    results = []
+    for chunk in _chunks(timelines):
+        wanted = np.concatenate([np.arange(len(piece)) >= context for piece, context in chunk])
+        results.append(run(*encode([piece for piece, _ in chunk]))[: len(wanted)][wanted])
+    return np.concatenate(results) if results else np.empty(0, dtype=np.float32)
+
+
+def _chunks(timelines: Sequence[Timeline]) -> Iterator[list[tuple[Values, int]]]:
+    """Pieces of stays, each with the number of its first hours that are only context."""
+    chunk, hours = [], 0
+    for vitals in map(vitals_of, timelines):
+        for start in range(0, len(vitals), _CHUNK_HOURS):
+            context = min(start, LOOKBACK_HOURS - 1)
+            piece = vitals[start - context : start + _CHUNK_HOURS]
+            chunk.append((piece, context))
+            hours += len(piece)
+            if hours >= _CHUNK_HOURS:
+                yield chunk
+                chunk, hours = [], 0
+    if chunk:
+        yield chunk
+
+
+def load(folder: Path, manifest: Manifest) -> Transformer:
+    return Transformer((folder / NETWORK_FILE).read_bytes(), manifest)

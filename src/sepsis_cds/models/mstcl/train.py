@@ -1,0 +1,95 @@
+"""Train MSTCL and write its folder."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sepsis_cds.models.datasets.split import Split, split_of
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.evaluation.cohort import Cohort, is_septic, labelled
+from sepsis_cds.models.evaluation.report import make_folder
+from sepsis_cds.models.manifest import Manifest
+from sepsis_cds.models.mstcl.checks import auroc_by_history, check_onset, history_needed
+from sepsis_cds.models.mstcl.inputs import vitals_of
+from sepsis_cds.models.mstcl.model import NETWORK_FILE, Transformer
+from sepsis_cds.models.thresholds import tune
+from sepsis_cds.models.timeline import Timeline
+from sepsis_cds.models.variables import SIX_VITALS
+
+try:
+    from sepsis_cds.models.mstcl.export import to_onnx
+    from sepsis_cds.models.mstcl.fit import Recipe, fit
+except ModuleNotFoundError as error:
+    raise InputError(
+        f"Training MSTCL needs {error.name}. Install it with: pip install 'sepsis-cds[train]'"
+    ) from error
+
+EPOCHS = 60
+CHECKPOINT_FILE = "checkpoint.pt"
+FEWEST_OF_EACH: dict[Split, int] = {"train": 10, "validation": 3, "test": 3}
+
+
+def train(
+    stays: Sequence[Timeline], output: Path, *, seed: int = 0, epochs: int = EPOCHS
+) -> Manifest:
+    """Fit on the train split, and calibrate on validation. A stopped run resumes in `output`."""
+    check_settings(seed, epochs)
+    training, validation = split_with_cases(stays, "train"), split_with_cases(stays, "validation")
+    if all(np.isnan(vitals_of(stay)).all() for stay in training):
+        raise InputError(f"MSTCL needs some of {', '.join(SIX_VITALS)}. These stays have none.")
+    make_folder(output)
+    checkpoint = output / CHECKPOINT_FILE
+    network = to_onnx(fit(training, Recipe(), epochs, seed, checkpoint))
+    draft = Manifest(
+        name="mstcl",
+        kind="mstcl",
+        inputs=SIX_VITALS,
+        settings={"seed": seed, "epochs": epochs},
+        data=f"{len(training):,} ICU stays, {sum(map(is_septic, training)):,} of them septic; "
+        f"calibrated on {len(validation):,} others",
+    )
+    manifest = _measured(Transformer(network, draft), Cohort(validation))
+    (output / NETWORK_FILE).write_bytes(network)
+    checkpoint.unlink()
+    return manifest.save(output)
+
+
+def check_settings(seed: int, epochs: int) -> None:
+    if epochs < 1:
+        raise InputError(f"Training takes 1 epoch or more, not {epochs}.")
+    if seed < 0:
+        raise InputError(f"The seed must be 0 or more, not {seed}.")
+
+
+def split_with_cases(stays: Sequence[Timeline], split: Split) -> list[Timeline]:
+    chosen = labelled(stay for stay in stays if split_of(stay.stay) == split)
+    septic, fewest = sum(map(is_septic, chosen)), FEWEST_OF_EACH[split]
+    if min(septic, len(chosen) - septic) < fewest:
+        raise InputError(
+            f"The {split} split has {septic} septic stays and {len(chosen) - septic} others, and "
+            f"MSTCL needs {fewest} of each. Check the labels, or add more stays."
+        )
+    return chosen
+
+
+def _measured(model: Transformer, validation: Cohort) -> Manifest:
+    """The manifest with all that is decided on the validation stays."""
+    aurocs, raw = auroc_by_history(model, validation), model.predict(validation.stays)
+    draft = model.manifest.model_copy(update={"min_history_hours": history_needed(aurocs)})
+    manifest = tune(draft, validation.stays, raw)
+    assert manifest.flag_at is not None
+    onset = check_onset(model, validation, manifest.calibration(raw) >= manifest.flag_at)
+    metrics = {f"auroc_with_{hours}_hours": auroc for hours, auroc in aurocs.items()} | {
+        "onset_error_hours": onset.error,
+        "onset_constant_error_hours": onset.constant_error,
+        "onset_gain_hours_low": onset.gain.low,
+        "onset_interval_coverage": onset.coverage,
+    }
+    return manifest.model_copy(
+        update={
+            "settings": manifest.settings | {"show_onset": onset.beats_constant},
+            "metrics": manifest.metrics | {k: v for k, v in metrics.items() if math.isfinite(v)},
+        }
+    )
