@@ -107,10 +107,10 @@ def test_only_what_changed_is_checked_until_the_hour_passes(sqlite_url, monkeypa
     with serve_sandbox() as url:
         ward = Ward(url, sqlite_url)
         first, second = ward.admit("a", [WELL] * 3), ward.admit("b", [WELL] * 3)
-        time.sleep(0.01)
+        time.sleep(1)  # the server tells its time in whole seconds
         assert [run(ward).checked, run(ward).checked] == [2, 0]
         ward.admit("a", [WELL, WELL, ILL])
-        time.sleep(0.01)
+        time.sleep(1)  # the server tells its time in whole seconds
         assert run(ward).checked == 1
         ward.view([WELL] * 3, name=second, observations=None)
         assert risk_now(ward, second) is None

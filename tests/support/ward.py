@@ -4,6 +4,7 @@ import time
 import uuid
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import accumulate
 
 import numpy as np
 import orjson
@@ -37,8 +38,12 @@ class PulseModel:
         self.manifest = manifest.model_copy(update=changes)
 
     def predict(self, timelines):
-        pulse = np.nan_to_num(np.concatenate([t.column("HR") for t in timelines]), nan=80)
-        risk = 0.01 + np.clip(pulse.astype(float) - 80, 0, 150) * 0.004
+        pulses = [
+            pulse
+            for timeline in timelines
+            for pulse in accumulate(timeline.column("HR"), lambda old, new: new if new > 0 else old)
+        ]
+        risk = 0.01 + np.clip(np.nan_to_num(np.array(pulses, float)) - 80, 0, 150) * 0.004
         return np.log(risk / (1 - risk))
 
     def explain(self, timeline, hours):

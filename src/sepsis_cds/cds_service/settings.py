@@ -1,9 +1,11 @@
 """Settings, from a TOML file, `SEPSIS_CDS_*` variables and the command line, the last winning."""
 
+import difflib
 import ipaddress
+import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -19,6 +21,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.model import DEFAULT_MODEL
+
+ENV_PREFIX = "SEPSIS_CDS_"
 
 
 def _base_url(url: str) -> str:
@@ -54,7 +58,8 @@ class OverrideReason(BaseModel, frozen=True, extra="forbid"):
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="SEPSIS_CDS_", frozen=True)
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, frozen=True)
+    is_demo: ClassVar[bool] = False  # no setting, so that nothing can turn the login off
 
     database_url: SecretStr = SecretStr("sqlite:///sepsis-cds.db")
     broker_url: SecretStr | None = None
@@ -79,6 +84,19 @@ class Settings(BaseSettings):
     key_id: str | None = None
     token_url: str | None = None
     scope: str | None = None
+
+    smart_client_id: Text | None = None
+    smart_client_secret: SecretStr | None = None
+    smart_scope: Text = "openid fhirUser user/Patient.read"
+    oidc_issuer: Text | None = None
+    oidc_client_id: Text | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_scope: Text = "openid profile"
+    oidc_groups_claim: Text = "groups"
+    oidc_units: dict[str, tuple[str, ...]] = {}  # by group, the units whose patients it sees
+    monitoring_users: tuple[str, ...] = ()
+    login_hours: float = Field(default=12, gt=0)
+    frame_ancestors: tuple[Annotated[BaseUrl, Field(pattern=r"^[^\s;,']+$")], ...] = ()
 
     icu_locations: tuple[str, ...] = ()
     census_group: str | None = None
@@ -122,8 +140,13 @@ class Settings(BaseSettings):
             self.private_key_file and self.key_id
         ):
             raise ValueError("a client id needs private_key_file and key_id as well")
+        broker = self.broker_url and self.broker_url.get_secret_value()
+        if broker and not broker.startswith(("redis://", "rediss://")):
+            raise ValueError("broker_url must name a Redis, such as redis://localhost:6379/0")
         if self.trusted_issuers and not self.public_url:
             raise ValueError("trusted_issuers needs public_url, which tokens must be addressed to")
+        if bool(self.oidc_issuer) != bool(self.oidc_client_id):
+            raise ValueError("oidc_issuer and oidc_client_id need each other")
         return self
 
     @property
@@ -153,6 +176,7 @@ def load_settings(file: Path | None = None, **options: Any) -> Settings:
         from_file = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
     except (OSError, ValueError) as error:
         raise InputError(f"The settings file {file} cannot be read: {error}") from error
+    _refuse_misspelt_variables()
     given = {name: value for name, value in options.items() if value not in (None, ())}
     try:
         return Settings(**{**from_file, **EnvSettingsSource(Settings)(), **given})
@@ -160,6 +184,18 @@ def load_settings(file: Path | None = None, **options: Any) -> Settings:
         raise InputError(f'Settings: {error}. Write a list as JSON: ["a", "b"].') from error
     except ValidationError as error:
         raise InputError(f"Settings: {describe(error)}") from error
+
+
+def _refuse_misspelt_variables() -> None:
+    """A slip in SEPSIS_CDS_SHADOW must not put a model on trial in front of clinicians."""
+    names = [*Settings.model_fields, "config"]
+    for variable in os.environ:
+        name = variable.lower().removeprefix(ENV_PREFIX.lower())
+        is_unknown = name != variable.lower() and name not in names
+        if is_unknown and (meant := difflib.get_close_matches(name, names, cutoff=0.7)):
+            raise InputError(
+                f"{variable} is no setting. Did you mean {ENV_PREFIX}{meant[0].upper()}?"
+            )
 
 
 def describe(error: ValidationError) -> str:

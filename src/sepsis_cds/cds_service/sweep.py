@@ -76,10 +76,12 @@ def _sweep(service: Service, progress: bool) -> SweepReport:
         with ThreadPoolExecutor(service.settings.fhir_connections) as pool:
             for _ in pool.map(partial(check_bed, service), left):
                 bar.update()
+    if service.stopping.is_set():
+        raise InputError("A shutdown cut the sweep short. The next one takes up its beds.")
 
     failing = select(beds.c.problem, func.count()).where(beds.c.done < beds.c.wanted)
     with service.database.read() as connection:
-        failures = dict(connection.execute(failing.group_by(beds.c.problem)).tuples().all())
+        failures = dict(connection.execute(failing.group_by(beds.c.problem)).all())
     report = SweepReport(len(census.beds), len(owed), failures, census.problems)
     if report.failed * 2 > report.beds:
         _set_state(service, problem=f"{report.failed} of {report.beds} charts could not be read.")
@@ -102,21 +104,28 @@ def _share_with_workers(service: Service, owed: list[str], bar: "tqdm[NoReturn]"
     from sepsis_cds.cds_service import task_queue
 
     assert service.settings.broker_url
-    if not task_queue.send(service.settings.broker_url.get_secret_value(), owed):
-        return owed
-    waiting = beds.c.tried < beds.c.wanted
-    left, progressed_at = len(owed), time.monotonic()
-    while left and time.monotonic() - progressed_at < STALL_SECONDS:
-        time.sleep(0.25)
+    while owed and task_queue.send(service.settings.broker_url.get_secret_value(), owed):
+        sent, owed = owed, _wait_for_workers(service, owed, bar)
+        if service.stopping.is_set():
+            break
+        if len(owed) == len(sent):
+            log.warning("no worker answered; checking the rest here", beds=len(owed))
+            break
+        if owed:
+            log.warning("workers stalled; sending the rest again", beds=len(owed))
+    return owed
+
+
+def _wait_for_workers(service: Service, owed: list[str], bar: "tqdm[NoReturn]") -> list[str]:
+    waiting = select(beds.c.patient_id).where(beds.c.tried < beds.c.wanted)
+    stalls_at = time.monotonic() + STALL_SECONDS
+    while owed and time.monotonic() < stalls_at and not service.stopping.wait(0.25):
         with service.database.read() as connection:
-            count = connection.execute(select(func.count()).where(waiting)).scalar_one()
-        if count < left:
-            bar.update(left - count)
-            left, progressed_at = count, time.monotonic()
-    if left:
-        log.warning("workers stalled; checking the rest here", beds=left)
-    with service.database.read() as connection:
-        return list(connection.scalars(select(beds.c.patient_id).where(waiting)))
+            left = list(connection.scalars(waiting))
+        if len(left) < len(owed):
+            bar.update(len(owed) - len(left))
+            owed, stalls_at = left, time.monotonic() + STALL_SECONDS
+    return owed
 
 
 def _set_state(service: Service, **state: float | str | None) -> None:
