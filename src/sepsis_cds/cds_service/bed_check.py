@@ -3,6 +3,7 @@
 import zlib
 
 from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 
 from sepsis_cds.cds_service.logs import log
 from sepsis_cds.cds_service.recording import lock_patient, record
@@ -16,6 +17,8 @@ from sepsis_cds.models.errors import InputError
 
 
 def check_bed(service: Service, patient_id: str) -> None:
+    if service.stopping.is_set():
+        return
     with service.database.read() as connection:
         owed = select(beds).where(beds.c.patient_id == patient_id, beds.c.tried < beds.c.wanted)
         bed = connection.execute(owed).first()
@@ -23,6 +26,8 @@ def check_bed(service: Service, patient_id: str) -> None:
         return
     try:
         _assess(service, bed)
+    except OperationalError:
+        raise  # the database's failure, not this patient's: the bed stays owed
     except Exception as error:  # one patient's failure must not stop the sweep
         known = isinstance(error, InputError)
         problem = str(error) if known else f"Internal error: {type(error).__name__}."
@@ -37,6 +42,8 @@ def _assess(service: Service, bed: AnyRow) -> None:
     chart = refresh_chart(
         service.fhir, cached, bed.patient_id, bed.change, service.mapping, now, visit
     )
+    if chart.unchecked and bed.chart:
+        _keep_exclusion(Chart.from_json(zlib.decompress(bed.chart)), chart)
     scored = score_chart(service, chart, now)
     checked = {
         "done": bed.wanted,
@@ -58,6 +65,13 @@ def _assess(service: Service, bed: AnyRow) -> None:
             subject = Subject(bed.patient_id, CENSUS, chart.name, bed.encounter_id, bed.unit)
             assessment_id = record(service, transaction, subject, scored, previous).assessment_id
         transaction.connection.execute(this_bed, {"assessment_id": assessment_id})
+
+
+def _keep_exclusion(stored: Chart, chart: Chart) -> None:
+    """A failed search must not raise an alert for a patient who is known to need none."""
+    lost = set(chart.unchecked) - set(stored.unchecked)
+    if lost and (stored.sepsis_diagnosed or stored.comfort_care):
+        raise InputError(f"The patient's {' and '.join(sorted(lost))} could not be read again.")
 
 
 def _record_failure(service: Service, bed: AnyRow, problem: str) -> None:

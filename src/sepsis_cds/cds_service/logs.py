@@ -1,6 +1,7 @@
 """Structured logs that hold no patient data."""
 
 import logging
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -9,27 +10,30 @@ import structlog
 from structlog.typing import EventDict
 
 log: structlog.stdlib.BoundLogger = structlog.stdlib.get_logger("sepsis_cds")
-# At these levels the libraries name no URL, query or task argument.
-_QUIET = {"urllib3": logging.ERROR, "apscheduler": logging.ERROR, "werkzeug": logging.ERROR}
+_OPENING_WORDS = re.compile(r"(\w+: )?[A-Za-z ,.-]*")
+# These warn of the ordinary, such as a sweep that is still running at the next tick.
+_ERRORS_ONLY = ("urllib3", "apscheduler", "werkzeug")
 
 
 def configure_logging(level: int = logging.INFO) -> None:
     """One JSON object a line on standard error, from our code and from libraries alike."""
     formatter = structlog.stdlib.ProcessorFormatter(
+        foreign_pre_chain=[_library_line_without_values],
         processors=[
             structlog.stdlib.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             _exception_without_message,
             structlog.stdlib.ProcessorFormatter.remove_processors_meta,
             structlog.processors.JSONRenderer(),
-        ]
+        ],
     )
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logging.getLogger("sepsis_cds").setLevel(level)
-    for library, library_level in _QUIET.items():
-        logging.getLogger(library).setLevel(library_level)
+    for library in _ERRORS_ONLY:
+        logging.getLogger(library).setLevel(logging.ERROR)
     structlog.configure(
         processors=[
             structlog.stdlib.filter_by_level,
@@ -38,6 +42,17 @@ def configure_logging(level: int = logging.INFO) -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
         wrapper_class=structlog.stdlib.BoundLogger,
     )
+
+
+def _library_line_without_values(_logger: object, _method: str, event: EventDict) -> EventDict:
+    """Libraries quote paths, headers and task arguments, so only their own wording is kept."""
+    record: logging.LogRecord = event["_record"]
+    text = str(record.msg)
+    if record.name == "py.warnings":
+        text = "".join(re.findall(r"\w+\.py:\d+: \w+", record.getMessage())[:1])
+    elif not record.args and (opening := _OPENING_WORDS.match(text)):
+        text = opening[0]  # the values are already in it
+    return {**event, "event": text.strip(), "logger": record.name}
 
 
 def _exception_without_message(_logger: object, _method: str, event: EventDict) -> EventDict:

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 from sqlalchemy import ColumnElement, Table, func, select
+from sqlalchemy.exc import OperationalError
 
 from sepsis_cds.cds_service.store.database import Database
 from sepsis_cds.cds_service.store.tables import beds, episodes, outbox, sweep_state
@@ -39,6 +40,14 @@ class _Stored(Collector):
         self._database = database
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            gauges = list(self._gauges())
+        except OperationalError:  # the scrape matters most now, so it must not fail
+            gauges = []
+        yield GaugeMetricFamily("sepsis_cds_database_up", "1 if it answers", float(bool(gauges)))
+        yield from gauges
+
+    def _gauges(self) -> Iterator[GaugeMetricFamily]:
         with self._database.read() as connection:
             good_at = connection.scalar(select(sweep_state.c.good_at))
             yield GaugeMetricFamily(

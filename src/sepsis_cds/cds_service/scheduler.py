@@ -12,6 +12,7 @@ from sepsis_cds.cds_service.sweep import sweep_if_due
 from sepsis_cds.models.errors import InputError
 
 POLL_SECONDS = 2
+REFUSED_PER_HOUR = 500
 
 
 def start_scheduler(service: Service) -> BackgroundScheduler:
@@ -24,8 +25,7 @@ def start_scheduler(service: Service) -> BackgroundScheduler:
     if service.settings.sweep_seconds:
         every(min(POLL_SECONDS, service.settings.sweep_seconds), sweep_if_due)
     if service.writes_back:
-        with service.database.transaction() as transaction:
-            outbox.retry_all(transaction.connection)  # whatever was refused may be allowed by now
+        every(3600, _retry_refused)
         every(POLL_SECONDS, _write_back)
     scheduler.start()
     return scheduler
@@ -38,6 +38,12 @@ def _write_back(service: Service) -> None:
     from sepsis_cds.cds_service.write_back import drain_outbox  # slow to import
 
     drain_outbox(service)
+
+
+def _retry_refused(service: Service) -> None:
+    """What the server refused may be allowed by now."""
+    with service.database.transaction() as transaction:
+        outbox.retry_refused(transaction.connection, REFUSED_PER_HOUR)
 
 
 def _run(job: Callable[[Service], object], service: Service) -> None:

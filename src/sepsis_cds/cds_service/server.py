@@ -1,42 +1,105 @@
 """The service behind Gunicorn."""
 
+import logging
+import os
 import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from apscheduler.schedulers.background import BackgroundScheduler
 from flask import Flask
 from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
 
-from sepsis_cds.cds_service.app import create_app
+from sepsis_cds.cds_service.logs import log
 from sepsis_cds.cds_service.scheduler import start_scheduler
 from sepsis_cds.cds_service.service import Service
+from sepsis_cds.cds_service.settings import Settings
+from sepsis_cds.models.errors import InputError
 
 THREADS = 8  # calls without prefetch mostly wait for the FHIR server
+GRACE_SECONDS = 25  # for work in progress after SIGTERM; Kubernetes allows 30
 
 
-class Server(BaseApplication):  # type: ignore[misc]
-    """Loads the models once, so that the workers share their memory."""
+def run_server(settings: Settings) -> None:
+    """Loads the models before it forks, so that the web workers share their memory."""
+    with _shared_metrics():
+        # prometheus_client looks for the folder when it is first imported.
+        from sepsis_cds.cds_service.app import create_app
 
-    def __init__(self, service: Service, metrics_folder: str) -> None:
-        self._service, self._app = service, create_app(service)
-        self._metrics_folder = metrics_folder
+        service = Service(settings)
+        app = create_app(service)
         service.database.engine.dispose()  # a connection must not cross a fork
+        listener = _listen(settings.host, settings.port)
+        log.info("serving", discovery=f"{settings.base_url}/cds-services", **service.versions)
+        _Gunicorn(service, app, listener.detach()).run()
+
+
+@contextmanager
+def _shared_metrics() -> Iterator[None]:
+    """A folder through which any web worker reports the counts of all."""
+    owner = os.getpid()
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder = tempfile.mkdtemp(prefix="sepsis-cds-")
+    try:
+        yield
+    finally:
+        if os.getpid() == owner:  # each web worker leaves through here as well
+            shutil.rmtree(folder)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Gunicorn would try for five seconds, and then not say what to do."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Set another host or port."
+        ) from error
+
+
+class _Gunicorn(BaseApplication):  # type: ignore[misc]
+    def __init__(self, service: Service, app: Flask, listener: int) -> None:
+        self._service, self._app, self._listener = service, app, listener
+        self._scheduler: BackgroundScheduler | None = None
         super().__init__()
 
     def load_config(self) -> None:
-        settings = self._service.settings
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
         options: dict[str, Any] = {
-            "bind": f"{host}:{settings.port}",
-            "workers": settings.web_workers,
+            "bind": f"fd://{self._listener}",
+            "workers": self._service.settings.web_workers,
             "worker_class": "gthread",
             "threads": THREADS,
-            "graceful_timeout": 10,
-            "loglevel": "warning",
-            "post_worker_init": lambda _worker: start_scheduler(self._service),
-            "on_exit": lambda _master: shutil.rmtree(self._metrics_folder),
+            "keepalive": 75,  # longer than a proxy's, or it would reuse a connection as it closes
+            "graceful_timeout": GRACE_SECONDS,
+            "control_socket_disable": True,
+            "logger_class": _JsonLogger,
+            "post_worker_init": self._start_background_work,
+            "worker_exit": self._stop_background_work,
         }
         for name, value in options.items():
             self.cfg.set(name, value)
 
     def load(self) -> Flask:
         return self._app
+
+    def _start_background_work(self, _worker: object) -> None:
+        self._scheduler = start_scheduler(self._service)
+
+    def _stop_background_work(self, _master: object, _worker: object) -> None:
+        if self._scheduler:
+            self._service.stopping.set()
+            self._scheduler.shutdown()
+
+
+class _JsonLogger(Logger):  # type: ignore[misc]
+    """Hands Gunicorn's lines to our handler, which drops the URLs and headers that they quote."""
+
+    def setup(self, cfg: object) -> None:
+        super().setup(cfg)
+        self.error_log.handlers.clear()
+        self.error_log.setLevel(logging.WARNING)
+        self.error_log.propagate = True

@@ -1,5 +1,6 @@
 """The parts that the hook, the census and the pages share, built once from the settings."""
 
+import threading
 import time
 from collections.abc import Callable
 
@@ -17,6 +18,7 @@ class Service:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         self.settings = settings
         self.clock = clock  # clinical time, which the demo speeds up
+        self.stopping = threading.Event()  # once set, background work takes on nothing new
         self.mapping = code_map(settings)
         self.fhir = fhir_client(settings)
         self.results_fhir = results_client(settings) or self.fhir

@@ -36,12 +36,16 @@ def drain_outbox(service: Service, *, wait: bool = False) -> Counter[Outcome]:
         tqdm(desc="Writing", unit=" results", disable=None if wait else True) as progress,
     ):
         size = service.settings.fhir_connections  # small at first: the server may be down
-        while lease.held:
+        while _may_write(service, lease):
             with service.database.read() as connection:
                 rows = outbox.due(connection, size)
-            batch = Counter(pool.map(partial(_write, service, writer, lease), rows))
+            pauses: list[float] = []
+            batch = Counter(pool.map(partial(_write, service, writer, lease, pauses), rows))
             outcomes += batch
             progress.update(len(rows))
+            if pauses:
+                with service.database.transaction() as transaction:
+                    outbox.pause(transaction.connection, max(pauses))
             if batch["postponed"] == len(rows):
                 break
             size = BATCH
@@ -57,8 +61,15 @@ def flush_outbox(service: Service) -> tuple[int, dict[str, int]]:
         return written, outbox.problems(connection)
 
 
-def _write(service: Service, writer: ResultWriter, lease: leases.Lease, row: AnyRow) -> Outcome:
-    if not lease.held:
+def _may_write(service: Service, lease: leases.Lease) -> bool:
+    return lease.held and not service.stopping.is_set()
+
+
+def _write(
+    service: Service, writer: ResultWriter, lease: leases.Lease, pauses: list[float], row: AnyRow
+) -> Outcome:
+    """`pauses` gathers each Retry-After that the server sends to this batch."""
+    if pauses or not _may_write(service, lease):
         return "postponed"
     source_base = service.fhir.base_url if service.settings.results_fhir_url else None
     details = {"kind": row.kind, "server": service.results_fhir.base_url}
@@ -72,6 +83,8 @@ def _write(service: Service, writer: ResultWriter, lease: leases.Lease, row: Any
         known = isinstance(error, FhirError)
         problem = str(error) if known else f"internal error: {type(error).__name__}"
         refused = not (isinstance(error, FhirError) and error.transient)
+        if isinstance(error, FhirError) and error.retry_after > 0:
+            pauses.append(error.retry_after)
         log.warning("write failed", kind=row.kind, refused=refused, why=problem, exc_info=not known)
         with service.database.transaction() as transaction:
             outbox.postpone(transaction.connection, row, problem, refused=refused)

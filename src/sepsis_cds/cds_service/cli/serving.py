@@ -1,8 +1,6 @@
 """Commands that talk to a FHIR server."""
 
 import logging
-import os
-import tempfile
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -39,14 +37,11 @@ def demo(port: int, data: Path | None) -> None:
 @options.database_url
 def serve(config: Path | None, **given: Any) -> None:
     """Run the CDS Hooks service, the pages and the scheduled census."""
+    from sepsis_cds.cds_service.server import run_server
+
     settings = load_settings(config, **given)
     configure_logging()
-    # Not removed on the way out of a `with`: every worker that exits would pass through it.
-    os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics_folder = tempfile.mkdtemp(prefix="sepsis-cds-")
-    from sepsis_cds.cds_service.server import Server
-    from sepsis_cds.cds_service.service import Service
-
-    Server(Service(settings), metrics_folder).run()
+    run_server(settings)
 
 
 @click.command()

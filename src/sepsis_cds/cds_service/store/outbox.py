@@ -10,30 +10,27 @@ from sepsis_cds.cds_service.store.tables import AnyRow, outbox
 
 Kind = Literal["risk", "severity", "flag"]
 LONGEST_WAIT_SECONDS = 60
+LONGEST_PAUSE_SECONDS = 3600  # whatever a server's Retry-After says
 _INSERT = outbox.insert()
+_FLAGS_FIRST = outbox.c.kind != "flag"
 
 
 def enqueue(connection: Connection, results: Mapping[Kind, Mapping[str, Any]]) -> None:
-    """Queue each kind's content. Flags go ahead of all else, and replace their earlier state."""
+    """Queue each kind's content. A Flag replaces its earlier state."""
     if "flag" in results:
         connection.execute(outbox.delete().where(outbox.c.key == results["flag"]["key"]))
     now = time.time()
     rows = [
-        {
-            "key": content["key"],
-            "kind": kind,
-            "content": content,
-            "attempts": 0,
-            "due_at": 0 if kind == "flag" else now,
-        }
+        {"key": content["key"], "kind": kind, "content": content, "attempts": 0, "due_at": now}
         for kind, content in results.items()
     ]
     connection.execute(_INSERT, rows)
 
 
 def due(connection: Connection, most: int) -> Sequence[AnyRow]:
-    query = select(outbox).where(outbox.c.due_at <= time.time()).order_by(outbox.c.due_at)
-    return connection.execute(query.limit(most)).all()
+    """Flags first, so that no alert waits behind the backlog of an outage."""
+    query = select(outbox).where(outbox.c.due_at <= time.time())
+    return connection.execute(query.order_by(_FLAGS_FIRST, outbox.c.due_at).limit(most)).all()
 
 
 def remove(connection: Connection, row_id: int) -> None:
@@ -46,8 +43,21 @@ def postpone(connection: Connection, row: AnyRow, problem: str, *, refused: bool
     connection.execute(update.values(attempts=row.attempts + 1, due_at=due_at, problem=problem))
 
 
+def pause(connection: Connection, seconds: float) -> None:
+    """Hold back all that waits, as the server asked."""
+    until = time.time() + min(seconds, LONGEST_PAUSE_SECONDS)
+    connection.execute(outbox.update().where(outbox.c.due_at < until).values(due_at=until))
+
+
+def retry_refused(connection: Connection, most: int) -> None:
+    """The newest only, so that a server that refuses everything is not asked ever more."""
+    refused = select(outbox.c.id).where(outbox.c.due_at.is_(None)).with_for_update(skip_locked=True)
+    chosen = refused.order_by(_FLAGS_FIRST, outbox.c.id.desc()).limit(most)
+    connection.execute(outbox.update().where(outbox.c.id.in_(chosen)).values(due_at=time.time()))
+
+
 def retry_all(connection: Connection) -> None:
-    connection.execute(outbox.update().where(outbox.c.attempts > 0).values(due_at=time.time()))
+    connection.execute(outbox.update().values(due_at=time.time()))
 
 
 def problems(connection: Connection) -> dict[str, int]:
