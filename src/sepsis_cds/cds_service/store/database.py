@@ -20,6 +20,7 @@ from sepsis_cds.cds_service.store import audit_log
 from sepsis_cds.models.errors import InputError
 
 MIGRATION_LOCK = 0x5E9515
+ABANDONED_MS = 15_000  # a machine that vanishes inside a transaction holds its locks this long
 _UPSERTS: dict[tuple[str, Table], Executable] = {}
 
 
@@ -85,6 +86,9 @@ class Database:
         with self._writing, self.engine.begin() as connection:
             if self._is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                limit = f"SET LOCAL idle_in_transaction_session_timeout = {ABANDONED_MS}"
+                connection.exec_driver_sql(limit)
             yield connection
 
     def _migrate(self) -> None:
@@ -106,9 +110,9 @@ def _engine(url: URL, create: bool) -> Engine:
     }
     if url.get_backend_name() == "postgresql":
         url = url.set(drivername="postgresql+psycopg")
-        return create_engine(
-            url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options
-        )
+        # Without these, a server that vanishes is waited for as long as TCP allows: hours.
+        limits = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000}
+        return create_engine(url, pool_pre_ping=True, connect_args=limits, **options)
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise ArgumentError("use sqlite:///FILE or postgresql://HOST/NAME")
     file = Path(str(url.database))

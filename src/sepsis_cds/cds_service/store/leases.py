@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
 
 from sepsis_cds.cds_service.store.database import Database
@@ -21,26 +22,35 @@ class Lease:
 
     @property
     def held(self) -> bool:
-        return time.time() < self._expires_at
+        return time.monotonic() < self._expires_at
 
     def take(self) -> bool:
         """Take the lease if it is free, or renew it if it is ours."""
-        now = time.time()
-        ours = {"holder": self._holder, "expires_at": now + LEASE_SECONDS}
-        available = (leases.c.holder == self._holder) | (leases.c.expires_at < now)
+        asked_at = time.monotonic()
         with self._database.transaction() as transaction:
+            now = _database_time(transaction.connection)
+            ours = {"holder": self._holder, "expires_at": now + LEASE_SECONDS}
+            available = (leases.c.holder == self._holder) | (leases.c.expires_at < now)
             insert = transaction.insert(leases).values(name=self._name, **ours)
             upsert = insert.on_conflict_do_update(
                 index_elements=["name"], set_=ours, where=available
             )
             taken = transaction.connection.execute(upsert.returning(leases.c.name)).first()
-        self._expires_at = now + LEASE_SECONDS if taken else 0
+        self._expires_at = asked_at + LEASE_SECONDS if taken else 0
         return taken is not None
 
     def release(self) -> None:
         self._expires_at = 0
-        with self._database.transaction() as transaction:
+        # If the database is down, the lease simply runs out.
+        with suppress(DBAPIError), self._database.transaction() as transaction:
             transaction.connection.execute(leases.delete().where(leases.c.holder == self._holder))
+
+
+def _database_time(connection: Connection) -> float:
+    """The one clock that all machines agree on."""
+    if connection.dialect.name == "sqlite":
+        return time.time()
+    return float(connection.execute(select(func.extract("epoch", func.now()))).scalar_one())
 
 
 @contextmanager
