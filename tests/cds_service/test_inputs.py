@@ -61,3 +61,10 @@ def test_a_fhir_gzip_bomb_is_refused(folder, monkeypatch):
     (folder / "c.ndjson.gz").write_bytes(gzip.compress(b"\n" * 10**6))
     with pytest.raises(InputError, match="expands"):
         list(read_input(folder))
+
+
+def test_a_fhir_gzip_that_is_cut_off_is_refused(folder):
+    file = folder / "b.ndjson.gz"
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(InputError, match=r"Cannot read .*b\.ndjson\.gz"):
+        list(read_input(folder))

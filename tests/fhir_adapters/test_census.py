@@ -283,6 +283,8 @@ def test_a_thousand_beds_take_few_requests(server):
         "id\tpatient\ne1\t007\ne2\tPatient/a.b\n",
         'ID,Name\n007,"Synthetic, 01"\na.b,\n',
         "FHIR ID\n007\na.b\n",
+        "007\npatient\na.b\n",
+        "Patient,FHIR ID\nSynthetic 01,007\nPatient,FHIR ID\nSynthetic 02,a.b\n",
     ],
 )
 def test_patient_list_as_people_save_it(tmp_path, content):

@@ -233,17 +233,17 @@ def test_only_the_touched_patient_is_fetched(server, quirk, requests):
     assert ward.changes.for_patient(ward.ids[0])["observations"] == [f"{ward.x}new"]
 
 
-def test_touches_needs_the_chart_only_after_a_deletion(server):
+def test_a_deletion_concerns_only_the_chart_that_holds_it(server):
     ward = server.ward
     ward.put("a", observation(id="new"))
     ward.put("b", observation("0-0", id="unrelated"))
     ward.sweep()
-    assert [ward.changes.touches(key) for key in ward.ids] == [True, False, False]
+    assert [bool(ward.changes.for_patient(key)) for key in ward.ids] == [True, False, False]
     ward.delete("Observation", "b1")
     ward.sweep()
-    assert ward.changes.touches(ward.ids[1])
-    assert ward.changes.touches(ward.ids[1], [f"Observation/{ward.x}b1"])
-    assert not ward.changes.touches(ward.ids[2], [f"Observation/{ward.x}c1"])
+    assert ward.changes.for_patient(ward.ids[1])
+    assert ward.changes.for_patient(ward.ids[1], [f"Observation/{ward.x}b1"])
+    assert not ward.changes.for_patient(ward.ids[2], [f"Observation/{ward.x}c1"])
 
 
 def test_the_overlap_catches_a_write_that_committed_late(server):

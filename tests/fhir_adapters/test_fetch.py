@@ -133,6 +133,22 @@ def test_members_that_the_search_left_out_are_fetched(server, search_by_id):
         fetched(server)
 
 
+def test_vitals_that_a_search_by_local_code_misses_are_found_by_category(server):
+    mapping = CodeMap([(("urn:site", "map"), (LOINC, "8478-0"))])
+    local = concept("map", system="urn:site")
+    server.hold(observation(value=65, unit="mm[Hg]", code=local, category=VITAL))
+
+    def like_oracle(path, params):
+        if "code" in params:
+            params["code"] = params["code"].replace("urn:site|map", "none")
+        return 400 if "status" in params else None
+
+    server.quirk = like_oracle
+    chart = fetched(server, mapping)
+    assert values_of(chart) == sorted([*EXPECTED, ("MAP", 65)])
+    assert (chart.skipped, chart.unchecked) == ({}, ())
+
+
 def test_many_local_codes_are_split_over_short_queries(server):
     mapping = CodeMap([(("urn:site:flowsheet", f"row {n}"), (LOINC, "9279-1")) for n in range(150)])
     server.hold(observation(value=22, code=concept("row 149", system="urn:site:flowsheet")))

@@ -53,7 +53,6 @@ def read(*files, mapping=MAPPING):
         [("a.json", b"\n" + json.dumps(bundle(bundle(*RESOURCES)), indent=1).encode())],
         [("a.json", json.dumps(RESOURCES, indent=1).encode("utf-8-sig"))],
         [("a.json", ndjson(RESOURCES, "\r\n\r\n")), ("empty.ndjson", b"")],
-        [("a.NDJSON.GZ", gzip.compress(ndjson(RESOURCES)))],
         [("a.ndjson", ndjson(RESOURCES)), ("again.ndjson", ndjson(RESOURCES))],
         [(f"{n}.json", json.dumps(item, indent=1).encode()) for n, item in enumerate(RESOURCES)],
     ],
@@ -120,8 +119,7 @@ def test_years_of_history_are_several_short_stays():
         ("a.json", b'\n{\n"a": ,\n}', r"a\.json, line 3, is not JSON"),
         ("a.json", "{}".encode("utf-16"), "saved as UTF-8"),
         ("a.json", b"[" * 2000, "is not JSON"),
-        ("a.ndjson.gz", gzip.compress(ndjson(RESOURCES))[:-9], r"Cannot read a\.ndjson\.gz"),
-        ("a.json.gz", gzip.compress(b"[\n" + b" " * 9000 + b"]"), "Split it"),
+        ("a.json", b"[\n" + b" " * 9000 + b"]", "Split it"),
         ("a.ndjson", b"{}\n" + b" " * 9000 + b"{}", "Split it"),
     ],
 )
@@ -184,14 +182,14 @@ def test_each_us_core_example_is_read_or_counted(shared_data):
 
 def test_the_mimic_export_matches_a_direct_count(shared_data):
     folder = shared_data / "fhir" / "mimic-iv-demo"
-    files = [(path.name, path.read_bytes()) for path in folder.glob("*.ndjson.gz")]
+    files = [(path.name, gzip.decompress(path.read_bytes())) for path in folder.glob("*.ndjson.gz")]
     items = "http://mimic.mit.edu/fhir/mimic/CodeSystem/mimic-d-items"
     foley = CodeMap([((items, "226559"), (LOINC, "9187-6"))])
     stays, warnings = read(*files, mapping=foley)
 
     urine, heart_hours, temperatures = Counter(), set(), set()
     for data in (data for name, data in files if "Observation" in name):
-        for item in map(json.loads, gzip.decompress(data).splitlines()):
+        for item in map(json.loads, data.splitlines()):
             code, value = (
                 item["code"]["coding"][0]["code"],
                 item.get("valueQuantity", {}).get("value"),

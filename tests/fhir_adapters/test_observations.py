@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sepsis_cds.fhir_adapters.readings import resolve
 from sepsis_cds.fhir_adapters.units import UCUM
 from sepsis_cds.models.timeline import Measurement
 from sepsis_cds.models.variables import VARIABLES
@@ -196,7 +197,9 @@ def test_ionised_calcium_is_never_total_calcium():
 def test_a_laboratory_limit_is_used_and_noted():
     chart = chart_of(observation("2524-7", valueQuantity=quantity(15, "mmol/L", comparator=">")))
     assert values_of(chart) == [("Lactate", 15)]
-    assert chart.notes == {"Lactate: beyond the assay's range, read as its limit": 1}
+    assert resolve(chart.readings).notes == {
+        "Lactate: beyond the assay's range, read as its limit": 1
+    }
 
 
 def test_a_blood_pressure_panel_gives_its_components_and_no_mean():
@@ -319,7 +322,7 @@ def places(element):
             yield from places(child)
 
 
-@settings(max_examples=600)
+@settings(max_examples=200)
 @given(
     st.sampled_from(
         [

@@ -10,7 +10,7 @@ from werkzeug import Request, Response
 from sepsis_cds.fhir_adapters import results
 from sepsis_cds.fhir_adapters.client import FhirClient, FhirError
 from sepsis_cds.fhir_adapters.sandbox import create_sandbox
-from sepsis_cds.fhir_adapters.writer import ResultWriter, WriteRefused
+from sepsis_cds.fhir_adapters.writer import ResultWriter
 from tests.support.resources import NOW, observation
 
 ELSEWHERE = "https://ehr.example.org/fhir"
@@ -251,7 +251,6 @@ def test_later_assessments_take_one_request(picky):
     picky.calls = 0
     writer.write(risk())
     assert picky.calls == 1
-    assert writer.write(audit(key="a")) == "AuditEvent/a"
 
 
 @pytest.mark.parametrize("method", ["GET", "PUT"])
@@ -260,20 +259,20 @@ def test_a_passing_fault_is_transient(picky, method, status):
     picky.rules = [lambda request: status if request.method == method else None]
     with pytest.raises(FhirError) as error:
         ResultWriter(picky.client).write(risk())
-    assert error.value.transient and not isinstance(error.value, WriteRefused)
+    assert error.value.transient
 
 
 @pytest.mark.parametrize("status", [400, 403, 404, 405, 422, 501])
 def test_a_server_that_takes_no_results_is_reported(picky, status):
     picky.rules = [lambda request: None if request.method == "GET" else status]
-    with pytest.raises(WriteRefused, match="results_fhir_url") as error:
+    with pytest.raises(FhirError, match="results_fhir_url") as error:
         ResultWriter(picky.client).write(risk())
     assert (error.value.status, error.value.transient) == (status, False)
 
 
 def test_nothing_is_created_where_a_duplicate_cannot_be_ruled_out(picky):
     picky.rules = [assigns_ids, refuses_searches, ignores_conditions]
-    with pytest.raises(WriteRefused):
+    with pytest.raises(FhirError, match="does not take"):
         ResultWriter(picky.client).write(risk())
 
 

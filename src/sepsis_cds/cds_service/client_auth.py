@@ -11,8 +11,9 @@ import jwt
 import orjson
 import structlog
 
-from sepsis_cds.fhir_adapters.paging import Json, at, objects
-from sepsis_cds.fhir_adapters.transport import Transport, checked_secure_url
+from sepsis_cds.fhir_adapters.elements import Json, at, items
+from sepsis_cds.fhir_adapters.transport import Transport
+from sepsis_cds.fhir_adapters.urls import checked_secure_url
 from sepsis_cds.models.errors import InputError
 
 MAX_TOKEN_CHARACTERS = 8192
@@ -144,7 +145,7 @@ class _KeySet:
             listed = at(orjson.loads(self._read()), "keys")
         except (OSError, orjson.JSONDecodeError) as error:
             raise InputError(f"Cannot read the key set {self._source}: {error}") from None
-        keys = {jwk["kid"]: key for jwk in objects(listed) if (key := _public_key(jwk))}
+        keys = {jwk["kid"]: key for jwk in items(listed) if (key := _public_key(jwk))}
         # An issuer that publishes no key has withdrawn them all, but a first file needs one.
         if not isinstance(listed, list) or not (keys or self.url or self._keys):
             raise InputError(

@@ -29,6 +29,5 @@ def _timelines(listing: Listing, mapping: CodeMap, warn: Warn) -> Iterator[Timel
 
 def _streams(sources: list[Source]) -> Iterator[tuple[str, IO[bytes]]]:
     for source in sources:
-        source.expanded_size()  # refuses a gzip bomb
         with source.open() as stream:
             yield source.name, stream

@@ -12,8 +12,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from sepsis_cds.fhir_adapters.client import FhirClient
-from sepsis_cds.fhir_adapters.paging import at, objects
-from sepsis_cds.fhir_adapters.transport import FhirError, Reply, Transport, checked_secure_url
+from sepsis_cds.fhir_adapters.elements import Json, items
+from sepsis_cds.fhir_adapters.errors import FhirError
+from sepsis_cds.fhir_adapters.transport import Reply, Transport
+from sepsis_cds.fhir_adapters.urls import checked_secure_url
 from sepsis_cds.models.errors import InputError
 
 _ASSERTION_SECONDS = 240  # SMART allows 300; the rest is room for a clock that runs ahead.
@@ -101,6 +103,15 @@ class BackendToken:
         return jwt.encode(claims, self._key, self._algorithm, {"kid": self._key_id})
 
 
+def smart_configuration(client: FhirClient) -> Json:
+    """Empty where the server publishes none."""
+    try:
+        path, accept = ".well-known/smart-configuration", {"Accept": "application/json"}
+        return client.request("GET", path, headers=accept).json()
+    except FhirError:
+        return {}
+
+
 def _signing_key(pem: str | bytes) -> tuple[rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey, str]:
     try:
         key = load_pem_private_key(pem.encode() if isinstance(pem, str) else pem, password=None)
@@ -118,12 +129,7 @@ def _signing_key(pem: str | bytes) -> tuple[rsa.RSAPrivateKey | ec.EllipticCurve
 
 def _discover(fhir_url: str) -> str:
     client = FhirClient(fhir_url, attempts=1)
-    try:
-        url = client.request(
-            "GET", ".well-known/smart-configuration", headers={"Accept": "application/json"}
-        ).json()["token_endpoint"]
-    except (FhirError, KeyError):
-        url = _from_capabilities(client)
+    url = smart_configuration(client).get("token_endpoint") or _from_capabilities(client)
     try:
         return checked_secure_url(str(url), "Its token endpoint")
     except InputError:
@@ -134,10 +140,10 @@ def _from_capabilities(client: FhirClient) -> object:
     """Where servers older than SMART 2 name the endpoint."""
     urls = (
         part.get("valueUri")
-        for rest in objects(client.get("metadata").get("rest"))
-        for extension in objects(at(rest, "security", "extension"))
+        for rest in items(client.get("metadata"), "rest")
+        for extension in items(rest, "security", "extension")
         if str(extension.get("url")).endswith("/oauth-uris")
-        for part in objects(extension.get("extension"))
+        for part in items(extension, "extension")
         if part.get("url") == "token"
     )
     return next(urls, None)

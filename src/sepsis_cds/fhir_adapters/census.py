@@ -3,25 +3,21 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, Json, is_id
-from sepsis_cds.fhir_adapters.elements import items, rough_time, text
-from sepsis_cds.fhir_adapters.fetch import is_refusal
-from sepsis_cds.fhir_adapters.lookups import (
-    read_all,
-    read_if_present,
-    search_all,
-    search_batched,
-    search_by_id,
-)
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.elements import Json, items, text
+from sepsis_cds.fhir_adapters.errors import Refused
+from sepsis_cds.fhir_adapters.lookups import search_all, search_batched
+from sepsis_cds.fhir_adapters.merges import PatientRecords
 from sepsis_cds.fhir_adapters.patient_list import read_patient_list
+from sepsis_cds.fhir_adapters.rosters import read_group, read_list
 from sepsis_cds.fhir_adapters.visit import Visit
 from sepsis_cds.fhir_adapters.wards import Place, find_places
 from sepsis_cds.models.errors import InputError
 
-_MAX_MERGES = 5
 _OVER = ("finished", "cancelled", "entered-in-error")
 
 
@@ -56,9 +52,9 @@ def take_census(client: FhirClient, source: CensusSource, now: float | None = No
     taker = _Taker(client, time.time() if now is None else now)
     lists = []
     if source.group:
-        lists.append(taker.group(source.group))
+        lists.append(read_group(client, source.group, taker.now, taker.problems))
     if source.list_id:
-        lists.append(taker.named_list(source.list_id))
+        lists.append(read_list(client, source.list_id, taker.problems))
     if source.file:
         lists.append((source.file.stem, read_patient_list(source.file)))
     places = find_places(client, source.locations) if source.locations or not lists else {}
@@ -74,25 +70,7 @@ class _Taker:
     def __init__(self, client: FhirClient, now: float) -> None:
         self.client, self.now = client, now
         self.problems: Counter[str] = Counter()
-        self._patients: dict[str, Json | None] = {}
-
-    def group(self, group_id: str) -> tuple[str, list[str]]:
-        group = self._configured("Group", group_id, "census_group")
-        if group.get("active") is False or group.get("actual") is False:
-            raise InputError("census_group is inactive or lists no actual members. Set another.")
-        members = [
-            member.get("entity")
-            for member in items(group, "member")
-            if member.get("inactive") is not True and self._covers_now(member)
-        ]
-        return text(group, "name") or text(group, "id"), self._patient_ids(members)
-
-    def named_list(self, list_id: str) -> tuple[str, list[str]]:
-        found = self._configured("List", list_id, "census_list")
-        if found.get("status") in ("retired", "entered-in-error"):
-            raise InputError("census_list is no longer current. Set another.")
-        entries = [e.get("item") for e in items(found, "entry") if e.get("deleted") is not True]
-        return text(found, "title") or text(found, "id"), self._patient_ids(entries)
+        self._records = PatientRecords(client, self.problems)
 
     def located(self, places: dict[str, Place]) -> list[Bed]:
         beds = []
@@ -103,7 +81,10 @@ class _Taker:
                 continue
             if patient_id := self._subject(encounter):
                 place = max(here, key=lambda place: place.depth)
-                bed = place.name if place.depth else visit.location.removeprefix(place.unit)
+                # A contained bed is no Location of the server, so only the Encounter names it.
+                contained = {text(inner, "id") for inner in items(encounter, "contained")}
+                named = place.depth and contained.isdisjoint(visit.location_ids)
+                bed = place.name if named else visit.location.removeprefix(place.unit)
                 beds.append(
                     Bed(patient_id, visit.id, place.unit, bed.strip(", "), visit.start, visit)
                 )
@@ -113,8 +94,8 @@ class _Taker:
         return sorted(beds, key=lambda bed: (bed.admitted or 0, bed.encounter_id), reverse=True)
 
     def listed(self, unit: str, patient_ids: list[str]) -> list[Bed]:
-        self._look_up(patient_ids)
-        known = [self._survivor(key) for key in patient_ids if self._patients[key] is not None]
+        self._records.look_up(patient_ids)
+        known = [self._records.survivor(key) for key in patient_ids if self._records.exists(key)]
         if patient_ids and not known:
             raise InputError(
                 f"The FHIR server knows none of the patients of '{unit}'. "
@@ -139,68 +120,38 @@ class _Taker:
 
     def merged(self, beds: list[Bed]) -> Iterable[Bed]:
         """The first bed of each patient, under the record that a merge left standing."""
-        self._look_up([bed.patient_id for bed in beds])
+        self._records.look_up([bed.patient_id for bed in beds])
         chosen: dict[str, Bed] = {}
-        for bed in sorted(beds, key=lambda bed: self._survivor(bed.patient_id) != bed.patient_id):
-            survivor = self._survivor(bed.patient_id)
+        for bed in sorted(
+            beds, key=lambda bed: self._records.survivor(bed.patient_id) != bed.patient_id
+        ):
+            survivor = self._records.survivor(bed.patient_id)
             if survivor != bed.patient_id:
                 self.problems["Encounters of merged patients, scored on the surviving record"] += 1
             chosen.setdefault(survivor, replace(bed, patient_id=survivor))
         return chosen.values()
 
-    def _configured(self, kind: str, name: str, setting: str) -> Json:
-        key = name.strip().removeprefix(f"{kind}/")
-        if is_id(key) and (resource := read_if_present(self.client, kind, key)):
-            return resource
-        raise InputError(f"The FHIR server has no {kind} with the id {key!r}. Correct {setting}.")
-
-    def _covers_now(self, member: Json) -> bool:
-        start, end = (text(member, "period", edge) for edge in ("start", "end"))
-        last = rough_time(end)
-        whole_day = 0 if "T" in end else 86400
-        return (rough_time(start) or 0) <= self.now and (not last or last + whole_day > self.now)
-
-    def _patient_ids(self, references: Sequence[object]) -> list[str]:
-        """An entry names a Patient, or an Encounter of one."""
-        keys = [self.client.local_id(reference, "Encounter") for reference in references]
-        encounters = read_all(self.client, "Encounter", set(filter(None, keys)))
-        ids = [
-            self._subject(encounters.get(key, {})) if key else self.client.local_id(to, "Patient")
-            for key, to in zip(keys, references, strict=True)
-        ]
-        if references and not any(ids):
-            raise InputError("No entry of the Group or List is a Patient or an Encounter of one.")
-        if unusable := ids.count(None):
-            self.problems["Entries that name no Patient of this server"] += unusable
-        return list(dict.fromkeys(filter(None, ids)))
-
     def _encounters_in(self, places: dict[str, Place]) -> Iterable[Json]:
         def locations(encounter: Json) -> Iterable[str]:
             return self._visit(encounter).location_ids
 
-        refused = False
+        refusal = None
         try:
-            found = search_batched(
+            if found := search_batched(
                 self.client, "Encounter", "location", places.keys(), locations, status="in-progress"
-            )
-        except FhirError as error:
-            if not is_refusal(error):
-                raise
-            found, refused = {}, True
-        if found:
-            return found.values()
+            ):
+                return found.values()
+        except Refused as error:
+            refusal = error
         # No search finds a contained Location, so make sure that the ward is empty.
-        try:
+        with suppress(Refused):
             return list(search_all(self.client, "Encounter", {"status": "in-progress"}))
-        except FhirError as error:
-            if not is_refusal(error):
-                raise
-            if refused:
-                raise InputError(
-                    f"{error} It cannot search Encounters by location. "
-                    "Set `census_group`, `census_list` or `census_file` instead of Locations."
-                ) from None
-            return []
+        if refusal:
+            raise InputError(
+                f"{refusal} It cannot search Encounters by location. "
+                "Set `census_group`, `census_list` or `census_file` instead of Locations."
+            )
+        return []
 
     def _current_encounters(self, patient_ids: list[str]) -> dict[str | None, Sequence[Json]]:
         """Those that batches find. Patients without one are then asked about one by one."""
@@ -213,9 +164,7 @@ class _Taker:
                 lambda encounter: [self._subject(encounter)],
                 status="in-progress",
             )
-        except FhirError as error:
-            if not is_refusal(error):
-                raise
+        except Refused:
             return {}
         by_patient: dict[str | None, Sequence[Json]] = {}
         for encounter in found.values():
@@ -226,41 +175,10 @@ class _Taker:
     def _all_encounters(self, patient_id: str) -> Sequence[Json]:
         try:
             found = list(search_all(self.client, "Encounter", {"patient": patient_id}))
-        except FhirError as error:
-            if not is_refusal(error):
-                raise
+        except Refused:
             self.problems["Patients whose Encounters could not be read"] += 1
             return []
         return [encounter for encounter in found if self._subject(encounter) == patient_id]
-
-    def _look_up(self, patient_ids: list[str]) -> None:
-        """Keeps None for an unknown patient, and an empty record for one that cannot be read."""
-        new = set(patient_ids) - self._patients.keys()
-        self._patients |= search_by_id(self.client, "Patient", new)
-        for key in new - self._patients.keys():
-            try:
-                self._patients[key] = read_if_present(self.client, "Patient", key)
-            except FhirError as error:
-                if error.status in (None, 401):
-                    raise
-                self._patients[key] = {}
-                self.problems["Patients whose record could not be read"] += 1
-
-    def _survivor(self, patient_id: str) -> str:
-        current = patient_id
-        for _ in range(_MAX_MERGES):
-            successors = (
-                self.client.local_id(link.get("other"), "Patient")
-                for link in items(self._patients[current], "link")
-                if link.get("type") == "replaced-by"
-            )
-            if not (successor := next(filter(None, successors), None)):
-                return current
-            self._look_up([successor])
-            if self._patients[successor] is None:
-                return current
-            current = successor
-        return patient_id  # The links run in a loop.
 
     def _subject(self, encounter: Json) -> str | None:
         return self.client.local_id(encounter.get("subject"), "Patient")

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, Json, http_date, id_batches
-from sepsis_cds.fhir_adapters.elements import instant, split_reference, text
-from sepsis_cds.fhir_adapters.fetch import PAGE_SIZE, is_refusal
-from sepsis_cds.fhir_adapters.lookups import search_all
+from sepsis_cds.fhir_adapters.client import FhirClient, http_date, id_batches
+from sepsis_cds.fhir_adapters.elements import Json, instant, spelled, split_reference, text
+from sepsis_cds.fhir_adapters.errors import FhirError, Refused
+from sepsis_cds.fhir_adapters.lookups import PAGE_SIZE, search_all
 from sepsis_cds.fhir_adapters.mapping import CodeMap
 from sepsis_cds.fhir_adapters.observations import read_observation
-from sepsis_cds.fhir_adapters.refresh import Change, refresh_chart, spelled
+from sepsis_cds.fhir_adapters.refresh import Change, refresh_chart
 
 __all__ = ["Change", "Changes", "changes_since", "refresh_chart", "server_time"]
 
@@ -48,17 +48,12 @@ class Changes:
             change["displaced"] = sorted(displaced)
         return change
 
-    def touches(self, patient_id: str, source_ids: Iterable[str] | None = None) -> bool:
-        return bool(self.for_patient(patient_id, source_ids))
-
 
 def server_time(client: FhirClient) -> float:
     """The server's clock. Take it before a sweep that fetches charts whole."""
     try:
         reply = client.request("GET", f"Patient?_id={_NOBODY}")
-    except FhirError as error:
-        if not is_refusal(error):
-            raise
+    except Refused:
         reply = client.request("GET", "metadata")
     body = reply.json()
     stamp = text(body, "meta", "lastUpdated") if body.get("resourceType") == "Bundle" else ""
@@ -152,9 +147,7 @@ class _Feed:
         )
         try:
             found = self._limited(results)
-        except FhirError as error:
-            if not is_refusal(error):
-                raise
+        except Refused:
             return False
         for resource in found or ():
             self._note(kind, {"resource": resource})
@@ -200,9 +193,7 @@ class _Feed:
         """Some servers read only one value of a list, and say nothing of the rest."""
         try:
             return self._finds({"patient": f"{_NOBODY},{example},{_NOBODY}-else"})
-        except FhirError as error:
-            if not is_refusal(error):
-                raise
+        except Refused:
             return False
 
     def _finds(self, params: Json) -> bool:

@@ -74,11 +74,6 @@ class Chart:
         """Why values of our variables were not used, such as {"Lactate: unknown unit": 2}."""
         return dict(self._resolved.skipped)
 
-    @property
-    def notes(self) -> Mapping[str, int]:
-        """Remarks on values that were used."""
-        return dict(self._resolved.notes)
-
     def age_at(self, time: float) -> float:
         """In years. A partial date gives the youngest age possible, so no child counts as adult."""
         match = _BIRTH_DATE.fullmatch(self.birth_date)
@@ -187,4 +182,4 @@ def _display_name(patient: Resource) -> str:
     name = min(items(patient, "name"), key=preference, default={})
     given = name.get("given")
     words = [*(given if isinstance(given, list) else ()), name.get("family")]
-    return text(name, "text") or " ".join(word for word in words if isinstance(word, str))
+    return text(name, "text") or " ".join(filter(None, map(text, words)))

@@ -6,14 +6,16 @@ from itertools import islice
 
 from tqdm import tqdm
 
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, is_id
-from sepsis_cds.fhir_adapters.elements import Resource, codes, items, referenced_id, text
+from sepsis_cds.fhir_adapters.backend_auth import smart_configuration
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.elements import Resource, codes, is_id, items, referenced_id, text
+from sepsis_cds.fhir_adapters.errors import FhirError
 from sepsis_cds.fhir_adapters.mapping import CodeMap
 from sepsis_cds.fhir_adapters.survey import Survey, quoted
+from sepsis_cds.fhir_adapters.wards import ICU_TYPES
 
 SAMPLE_PATIENTS = 5
 _MOST_LOCATIONS = 1000
-_ICU_ROLES = {"ICU", "CCU"}
 _ICU_WORDS = ("intensive", "critical care", "coronary care")
 
 
@@ -71,11 +73,7 @@ def _server(client: FhirClient, capabilities: Resource, offers: dict[str, Resour
 
 
 def _smart(client: FhirClient) -> str:
-    try:
-        path, accept = ".well-known/smart-configuration", {"Accept": "application/json"}
-        configuration = client.request("GET", path, headers=accept).json()
-    except FhirError:
-        configuration = {}
+    configuration = smart_configuration(client)
     if not text(configuration, "token_endpoint"):
         return "no configuration published"
     features = {"Backend Services": "client-confidential-asymmetric", "EHR launch": "launch-ehr"}
@@ -107,7 +105,7 @@ def _first(client: FhirClient, kind: str, params: dict[str, str], count: int) ->
 
 
 def _icu_locations(client: FhirClient) -> dict[str, str]:
-    typed = _first(client, "Location", {"type": ",".join(sorted(_ICU_ROLES))}, _MOST_LOCATIONS)
+    typed = _first(client, "Location", {"type": ",".join(ICU_TYPES)}, _MOST_LOCATIONS)
     found = list(filter(_is_icu, typed))
     found = found or list(filter(_is_icu, _first(client, "Location", {}, _MOST_LOCATIONS)))
     ids = {text(place, "id") for place in found}
@@ -125,7 +123,7 @@ def _is_icu(location: Resource) -> bool:
     by_name = any(word.endswith("icu") for word in words) or any(
         phrase in name for phrase in _ICU_WORDS
     )
-    by_type = any(codes(kind) & _ICU_ROLES for kind in items(location, "type"))
+    by_type = any(codes(kind).intersection(ICU_TYPES) for kind in items(location, "type"))
     return (by_type or by_name) and not for_children and location.get("status") != "inactive"
 
 

@@ -7,16 +7,18 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from email.utils import parsedate_to_datetime
 from typing import Any, Protocol
-from urllib.parse import SplitResult, unquote, urlencode, urljoin, urlsplit
+from urllib.parse import urlencode
 
 import orjson
 import tenacity
 
 from sepsis_cds.fhir_adapters import paging
-from sepsis_cds.fhir_adapters.paging import Json, at, objects
-from sepsis_cds.fhir_adapters.transport import FhirError, Reply, Transport, checked_url
+from sepsis_cds.fhir_adapters.elements import Json, at, is_id, items
+from sepsis_cds.fhir_adapters.errors import FhirError, Refused
+from sepsis_cds.fhir_adapters.transport import Reply, Transport
+from sepsis_cds.fhir_adapters.urls import checked_url, inside
 
-__all__ = ["FhirClient", "FhirError", "Json", "TokenSource", "id_batches", "is_id"]
+__all__ = ["FhirClient", "FhirError", "Json"]
 
 Params = Mapping[str, Any] | Sequence[tuple[str, Any]]
 
@@ -24,6 +26,7 @@ MAX_WAIT_SECONDS = 30
 _MAX_REDIRECTS = 3
 _BATCH_CHARACTERS = 1500  # IIS, in front of some EHRs, refuses a query over 2,048.
 _TRANSIENT = {408, 409, 425, 429, 500, 502, 503, 504}
+_REFUSED = {400, 403, 404, 414, 422, 431, 501}
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=5)
 _HEADERS = {
     "Accept": "application/fhir+json",
@@ -37,8 +40,6 @@ _ADVICE = {
     404: " It has no such resource, or the FHIR URL is wrong.",
     410: " The resource was deleted.",
 }
-# Wider than FHIR's 64 characters, which Epic's ids exceed.
-_ID = re.compile(r"(?!\.+$)[A-Za-z0-9._-]{1,256}")
 
 
 class TokenSource(Protocol):
@@ -47,11 +48,6 @@ class TokenSource(Protocol):
 
     def discard(self, token: str) -> None:
         """Forget a token that the server refused."""
-
-
-def is_id(value: object) -> bool:
-    """Whether `value` is a resource id, and so safe in a path or a search."""
-    return isinstance(value, str) and _ID.fullmatch(value) is not None
 
 
 def id_batches(ids: Iterable[str], prefix: str = "") -> Iterator[str]:
@@ -78,7 +74,6 @@ class FhirClient:
         attempts: int = 3,
     ) -> None:
         self.base_url = checked_url(base_url, "The FHIR URL").partition("?")[0].rstrip("/")
-        self._base = urlsplit(self.base_url)
         self._transport = Transport(self.base_url, f"The FHIR server at {self.base_url}")
         self._token, self._timeout, self._attempts = token, timeout, attempts
         self._headers = _HEADERS
@@ -127,7 +122,7 @@ class FhirClient:
         return self._stored(resource, reply)
 
     def transaction(self, bundle: Json) -> Json:
-        creates = any(at(e, "request", "method") == "POST" for e in objects(bundle.get("entry")))
+        creates = any(at(e, "request", "method") == "POST" for e in items(bundle, "entry"))
         return _resource(self.request("POST", self.base_url, bundle, repeatable=not creates))
 
     def local_id(self, reference: object, resource_type: str) -> str | None:
@@ -149,7 +144,7 @@ class FhirClient:
         repeatable: bool = False,
     ) -> Reply:
         """A successful reply. A POST that may have been acted on is not sent again."""
-        url = self._inside(f"{self.base_url}/", path)
+        url = inside(self.base_url, f"{self.base_url}/", path)
         all_headers = self._headers | dict(headers or {})
         body = None
         if resource is not None:
@@ -181,8 +176,8 @@ class FhirClient:
             moved = (301, 302, 303, 307, 308) if method == "GET" else (307, 308)
             if reply.status not in moved or "Location" not in reply.headers:
                 break
-            url = self._inside(url, reply.headers["Location"])
-        raise _refusal(method, url.removeprefix(self.base_url), reply)
+            url = inside(self.base_url, url, reply.headers["Location"])
+        raise _failure(method, url.removeprefix(self.base_url), reply)
 
     def _authorized(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None
@@ -201,24 +196,6 @@ class FhirClient:
         if seconds <= 0:
             raise FhirError("The FHIR server did not answer in time.", transient=True)
         return self._transport.send(method, url, headers, body, seconds=seconds)
-
-    def _inside(self, current: str, link: str) -> str:
-        """The absolute form of `link`, which must lie under the base URL."""
-        try:
-            target = urlsplit(urljoin(current, link))
-            same_origin = _origin(target) == _origin(self._base)
-        except ValueError:
-            same_origin = False
-        if same_origin and f"{target.path}/".startswith(f"{self._base.path}/"):
-            rest = target.path[len(self._base.path) :]
-            # Servers and proxies differ in how they decode a path, so refuse all that may climb.
-            if not re.search(r"[%\\;\x00-\x20]|/\.+(/|$)", unquote(rest)):
-                return self.base_url + rest + (f"?{target.query}" if target.query else "")
-        raise FhirError(
-            f"A link or redirect points outside {self.base_url}, so it was not followed. "
-            "If the FHIR server is behind a proxy, have it write links with this address.",
-            200,
-        )
 
     def _stored(self, sent: Json, reply: Reply) -> Json:
         kind, body = sent["resourceType"], reply.json()
@@ -252,10 +229,6 @@ def _bearer(token: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"}
 
 
-def _origin(url: SplitResult) -> tuple[object, ...]:
-    return url.scheme, url.username, url.hostname, url.port or {"http": 80}.get(url.scheme, 443)
-
-
 def _resource(reply: Reply) -> Json:
     resource = reply.json()
     if "resourceType" not in resource:
@@ -266,11 +239,11 @@ def _resource(reply: Reply) -> Json:
     return resource
 
 
-def _refusal(method: str, path: str, reply: Reply) -> FhirError:
+def _failure(method: str, path: str, reply: Reply) -> FhirError:
     # An OperationOutcome's text may quote patient data, so only HAPI's error number is kept.
     kind = re.match(r"/([A-Z][A-Za-z]+|metadata)\b", path)
     number = re.search(rb"HAPI-\d{4}\b", reply.body)
-    error = FhirError(
+    error = (Refused if reply.status in _REFUSED else FhirError)(
         f"The FHIR server answered {method} {kind[1] if kind else '/'} with HTTP {reply.status}"
         f"{f' ({number[0].decode()})' if number else ''}.{_ADVICE.get(reply.status, '')}",
         reply.status,

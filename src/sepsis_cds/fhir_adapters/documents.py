@@ -1,7 +1,6 @@
-"""The resources in a JSON or NDJSON file, gzipped or not."""
+"""The resources in a JSON or NDJSON file."""
 
 import codecs
-import gzip
 from collections.abc import Iterator
 from itertools import chain
 from typing import IO, Any
@@ -18,8 +17,7 @@ MAX_DOCUMENT_BYTES = 256 * 2**20  # of a JSON file, or of one line of NDJSON
 def read_resources(name: str, stream: IO[bytes]) -> Iterator[tuple[str, Resource]]:
     """Each resource with its `fullUrl`, or "" outside a Bundle. NDJSON is streamed."""
     with reading(name):
-        plain = gzip.GzipFile(fileobj=stream) if name.lower().endswith(".gz") else stream
-        for document in _documents(name, plain):
+        for document in _documents(name, stream):
             pending = [("", item) for item in _as_list(document)]
             while pending:
                 url, resource = pending.pop()
@@ -38,7 +36,7 @@ def _as_list(document: Any) -> list[Resource]:
     return [item if isinstance(item, dict) else {} for item in found]
 
 
-def _documents(name: str, stream: IO[bytes] | gzip.GzipFile) -> Iterator[Any]:
+def _documents(name: str, stream: IO[bytes]) -> Iterator[Any]:
     lines = enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES + 1), b""), 1)
     filled = ((number, line) for number, line in lines if not _is_blank(line))
     for number, first in filled:

@@ -1,7 +1,7 @@
 """Single elements of parsed FHIR JSON. An element of the wrong shape reads as absent."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -9,22 +9,37 @@ from typing import Any
 
 from dateutil.parser import isoparse
 
-from sepsis_cds.fhir_adapters.paging import at, objects
+Json = dict[str, Any]
+Resource = Json
 
-Resource = Mapping[str, Any]
-
+# Wider than FHIR's 64 characters, which Epic's ids exceed.
+_ID = re.compile(r"(?!\.+$)[A-Za-z0-9._-]{1,256}")
 _REFERENCE = re.compile(r"(?:(.+)/)?([A-Z][A-Za-z]+)/([^/?#]+)(?:/_history/[^/]+)?")
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)")
 _DATE = re.compile(r"\d{4}(-\d\d(-\d\d)?)?(?=$|[T ])")
 
 
+def at(element: Any, *path: str) -> Any:
+    for key in path:
+        element = element.get(key) if isinstance(element, dict) else None
+    return element
+
+
 def text(element: Any, *path: str) -> str:
     value = at(element, *path)
-    return value if isinstance(value, str) else ""
+    # FHIR forbids a null character, and PostgreSQL cannot store one.
+    return value if isinstance(value, str) and "\0" not in value else ""
 
 
-def items(element: Any, *path: str) -> list[dict[str, Any]]:
-    return objects(at(element, *path))
+def items(element: Any, *path: str) -> list[Json]:
+    """The objects in an array."""
+    value = at(element, *path)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def is_id(value: object) -> bool:
+    """Whether `value` is a resource id, and so safe in a path or a search."""
+    return isinstance(value, str) and _ID.fullmatch(value) is not None
 
 
 def codings(concept: Any) -> list[tuple[str, str]]:
@@ -47,6 +62,10 @@ def instant(spelling: str) -> float | None:
         return None
     # The years 1 and 9999 are placeholders for "unknown".
     return moment.timestamp() if 1 < moment.year < 9999 else None
+
+
+def spelled(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 def rough_time(spelling: str) -> float | None:

@@ -7,21 +7,17 @@ from urllib.parse import quote
 
 from sepsis_cds.fhir_adapters.care import read_care
 from sepsis_cds.fhir_adapters.chart import Chart, build_chart, window_start
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, id_batches, is_id
-from sepsis_cds.fhir_adapters.elements import Resource, Subject, items, text
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.elements import Resource, Subject, is_id, items, text
+from sepsis_cds.fhir_adapters.errors import FhirError, Refused
+from sepsis_cds.fhir_adapters.lookups import PAGE_SIZE, SMALL_PAGE_SIZE, read_all
 from sepsis_cds.fhir_adapters.mapping import CodeMap
-from sepsis_cds.fhir_adapters.observations import PANEL_DEPTH, time_of
+from sepsis_cds.fhir_adapters.observations import PANEL_DEPTH, read_observation, time_of
 from sepsis_cds.fhir_adapters.visit import Visit
 
-PAGE_SIZE = 1000  # a server with a lower cap sends smaller pages
-SMALL_PAGE_SIZE = 200  # the cap of Oracle Health
 MAX_CARE_RESOURCES = 2000
-CARE_SEARCHES = {
-    "conditions": ("Condition", {"_count": str(SMALL_PAGE_SIZE)}),
-    "orders": ("ServiceRequest", {"status": "active,completed", "_count": str(SMALL_PAGE_SIZE)}),
-}
+CARE_KINDS = {"conditions": "Condition", "orders": "ServiceRequest"}
 
-_REFUSED = (400, 403, 404, 414, 422, 431, 501)
 _CODE_CHARACTERS = 1700  # IIS, in front of some EHRs, refuses a query over 2,048
 
 
@@ -45,15 +41,15 @@ def refresh_care(
     client: FhirClient, chart: Chart, mapping: CodeMap, now: float, visit: Visit | None = None
 ) -> Chart:
     """The chart with its diagnoses and orders read again."""
-    conditions, orders = (fetch_care(client, chart.patient_id, key) for key in CARE_SEARCHES)
+    conditions, orders = (fetch_care(client, chart.patient_id, key) for key in CARE_KINDS)
     return chart.with_care(read_care(conditions, orders, chart.subject, mapping, now, visit))
 
 
 def fetch_care(client: FhirClient, patient_id: str, key: str) -> list[Resource] | None:
     """The "conditions" or "orders", or None if they cannot be read. They never block a score."""
-    kind, params = CARE_SEARCHES[key]
     try:
-        results = client.search(kind, {"patient": patient_id, **params})
+        # No `status`: Oracle Health has no such parameter for orders.
+        results = client.search(CARE_KINDS[key], {"patient": patient_id, "_count": SMALL_PAGE_SIZE})
         found: list[Resource] = list(islice(results, MAX_CARE_RESOURCES + 1))
     except FhirError:
         return None
@@ -66,14 +62,15 @@ def fetch_observations(
     params = recent_params(patient_id, now)
     try:
         found = search_by_code(client, params, mapping)
-    except FhirError as error:
-        if not is_refusal(error):
-            raise
+    except Refused:
         found = search_by_category(client, params)
     else:
-        # A server that does not understand the codes may answer with nothing instead of an error.
-        if not found and _search_if_allowed(client, {**params, "category": "vital-signs"}):
-            found = search_by_category(client, params)
+        # A server may answer with nothing for codes that it does not understand, and Oracle
+        # Health does so for the local codes of vital signs.
+        if _lacks_vitals(found, mapping) and (
+            vitals := _search_if_allowed(client, {**params, "category": "vital-signs"})
+        ):
+            found = found + vitals if found else search_by_category(client, params)
     return with_members(client, patient_id, found, now)
 
 
@@ -87,9 +84,22 @@ def search_by_code(
 ) -> list[Resource]:
     return [
         resource
-        for codes in _code_batches(mapping)
+        for codes in code_batches(mapping)
         for resource in client.search("Observation", {**params, "code": codes, "_count": PAGE_SIZE})
     ]
+
+
+def code_batches(mapping: CodeMap) -> Iterator[str]:
+    batch: list[str] = []
+    length = 0
+    for code in mapping.search_codes:
+        size = len(quote(code, safe="/:")) + 1
+        if batch and length + size > _CODE_CHARACTERS:
+            yield ",".join(batch)
+            batch, length = [], 0
+        batch.append(code)
+        length += size
+    yield ",".join(batch)
 
 
 def search_by_category(client: FhirClient, params: Mapping[str, str]) -> list[Resource]:
@@ -123,34 +133,18 @@ def with_members(
         if not (wanted := set(filter(is_id, wanted))):
             break
         asked |= wanted
-        newest = list(_read_all(client, patient_id, wanted))
+        newest = list(read_all(client, "Observation", wanted, patient=patient_id).values())
         found += newest
     return found
 
 
-def is_refusal(error: FhirError) -> bool:
-    """Whether the server rejected this form of the request, so that another might work."""
-    return error.status in _REFUSED
-
-
-def _read_all(client: FhirClient, patient_id: str, ids: set[str]) -> Iterator[Resource]:
-    for batch in id_batches(ids):
-        try:
-            found = _search(client, {"patient": patient_id, "_id": batch})
-        except FhirError as error:
-            if not is_refusal(error):
-                raise
-            found = [member for key in batch.split(",") for member in _read_if_there(client, key)]
-        yield from (resource for resource in found if text(resource, "id") in ids)
-
-
-def _read_if_there(client: FhirClient, observation_id: str) -> list[Resource]:
-    try:
-        return [client.read("Observation", observation_id)]
-    except FhirError as error:
-        if error.status in (404, 410):
-            return []
-        raise
+def _lacks_vitals(observations: list[Resource], mapping: CodeMap) -> bool:
+    missing = {"HR", *mapping.local_vitals}
+    for observation in observations:
+        missing.difference_update(reading[1] for reading in read_observation(observation, mapping))
+        if not missing:
+            return False
+    return True
 
 
 def _search(client: FhirClient, params: Mapping[str, str]) -> list[Resource]:
@@ -160,20 +154,5 @@ def _search(client: FhirClient, params: Mapping[str, str]) -> list[Resource]:
 def _search_if_allowed(client: FhirClient, params: Mapping[str, str]) -> list[Resource]:
     try:
         return _search(client, params)
-    except FhirError as error:
-        if is_refusal(error):
-            return []
-        raise
-
-
-def _code_batches(mapping: CodeMap) -> Iterator[str]:
-    batch: list[str] = []
-    length = 0
-    for code in mapping.search_codes:
-        size = len(quote(code, safe="/:")) + 1
-        if batch and length + size > _CODE_CHARACTERS:
-            yield ",".join(batch)
-            batch, length = [], 0
-        batch.append(code)
-        length += size
-    yield ",".join(batch)
+    except Refused:
+        return []

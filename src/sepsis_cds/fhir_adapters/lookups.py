@@ -2,8 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, Json, id_batches, is_id
-from sepsis_cds.fhir_adapters.fetch import PAGE_SIZE, SMALL_PAGE_SIZE, is_refusal
+from sepsis_cds.fhir_adapters.client import FhirClient, id_batches
+from sepsis_cds.fhir_adapters.elements import Json, is_id
+from sepsis_cds.fhir_adapters.errors import FhirError, Refused
+
+PAGE_SIZE = 1000  # a server with a lower cap sends smaller pages
+SMALL_PAGE_SIZE = 200  # the cap of Oracle Health
 
 
 def search_all(client: FhirClient, kind: str, params: Mapping[str, str]) -> Iterator[Json]:
@@ -42,19 +46,19 @@ def search_batched(
     return found
 
 
-def search_by_id(client: FhirClient, kind: str, ids: Collection[str]) -> dict[str, Json]:
+def search_by_id(
+    client: FhirClient, kind: str, ids: Collection[str], **params: str
+) -> dict[str, Json]:
     """Those that a search finds. Read the others: it may be refused, or lag behind a write."""
     try:
-        return search_batched(client, kind, "_id", ids, lambda resource: [resource["id"]])
-    except FhirError as error:
-        if not is_refusal(error):
-            raise
+        return search_batched(client, kind, "_id", ids, lambda resource: [resource["id"]], **params)
+    except Refused:
         return {}
 
 
-def read_all(client: FhirClient, kind: str, ids: Collection[str]) -> dict[str, Json]:
-    """By id, all that exist."""
-    found = search_by_id(client, kind, ids)
+def read_all(client: FhirClient, kind: str, ids: Collection[str], **params: str) -> dict[str, Json]:
+    """By id, all that exist. `params` narrow the search on a server that ignores `_id`."""
+    found = search_by_id(client, kind, ids, **params)
     for missing in set(ids) - found.keys():
         if resource := read_if_present(client, kind, missing):
             found[missing] = resource

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sepsis_cds.fhir_adapters.elements import bundle_resources, codings, items, text
-from sepsis_cds.fhir_adapters.units import Conversion, find_conversion
+from sepsis_cds.fhir_adapters.units import find_conversion
 from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.unit_spellings import Conversion
 from sepsis_cds.models.variables import BY_NAME, VARIABLES, Variable
 
 Code = tuple[str, str]  # system, code
@@ -56,6 +57,7 @@ class CodeMap:
         self.variables = {
             (name, code): row for name in _LOINC_NAMES for code, row in _BY_LOINC.items()
         }
+        self.local_vitals: set[str] = set()  # the vital signs that have a code of the site's
         tokens = [*_BY_LOINC, *PANELS]
         for source, target in translations:
             self._translations.setdefault(source, []).append(target)
@@ -67,6 +69,8 @@ class CodeMap:
                     f"The code {'|'.join(source)} stands for both {self.variables[source].label} "
                     f"and {variable.label}. Keep one of them in the ConceptMaps."
                 )
+            if variable and variable.category == "vital-signs":
+                self.local_vitals.add(variable.name)
             if variable or target[1] in PANELS:
                 tokens.append("|".join(re.sub(r"([\\|,$])", r"\\\1", part) for part in source))
         # LOINC codes go without their system, which would triple the length of the URL.

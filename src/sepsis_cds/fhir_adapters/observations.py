@@ -13,6 +13,7 @@ from sepsis_cds.fhir_adapters.elements import (
     Subject,
     codes,
     instant,
+    is_id,
     items,
     referenced_id,
     rough_time,
@@ -109,8 +110,9 @@ def time_of(observation: Resource) -> float | None:
 
 
 def source_of(observation: Resource) -> str:
+    """Nothing for an odd id, which would spoil the link from a RiskAssessment."""
     key = observation.get("id")
-    return "Observation/" + key if type(key) is str else ""
+    return f"Observation/{key}" if is_id(key) else ""
 
 
 def read_observation(observation: Resource, mapping: CodeMap) -> list[Reading]:

@@ -2,27 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from sepsis_cds.fhir_adapters.transport import FhirError
-
-Json = dict[str, Any]
+from sepsis_cds.fhir_adapters.elements import Json, at, items
+from sepsis_cds.fhir_adapters.errors import FhirError
 
 # Eight signs charted every minute for 30 days fill 6,912 pages of 50.
 MAX_PAGES = 10_000
 MAX_ENTRIES = 500_000
-
-
-def objects(value: object) -> list[Json]:
-    """The objects in a JSON array; none if `value` is something else."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def at(value: object, *path: str) -> Any:
-    """The value at a path of keys, or None."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def entries(bundle: object, fetch: Callable[[str], Json]) -> Iterator[Json]:
@@ -59,7 +45,7 @@ def entries(bundle: object, fetch: Callable[[str], Json]) -> Iterator[Json]:
 
 
 def next_link(bundle: object) -> str | None:
-    for link in objects(at(bundle, "link")):
+    for link in items(bundle, "link"):
         if link.get("relation") == "next":
             if not isinstance(link.get("url"), str):
                 raise FhirError("A Bundle's next link has no URL.", 200)
@@ -71,11 +57,11 @@ def _page_entries(bundle: object) -> list[Json]:
     if at(bundle, "resourceType") != "Bundle" or not isinstance(at(bundle, "entry") or [], list):
         raise FhirError("The answer to a search is not a FHIR Bundle.", 200)
     page = []
-    for entry in objects(at(bundle, "entry")):
+    for entry in items(bundle, "entry"):
         resource = entry.get("resource")
         if not isinstance(resource, dict) or resource.get("resourceType") != "OperationOutcome":
             page.append(entry)
-        elif any(map(_cuts_short, objects(resource.get("issue")))):
+        elif any(map(_cuts_short, items(resource, "issue"))):
             raise FhirError("The FHIR server says that a search result is incomplete.", 200, True)
     return page
 

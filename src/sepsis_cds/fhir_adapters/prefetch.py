@@ -4,24 +4,15 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from sepsis_cds.fhir_adapters import paging
 from sepsis_cds.fhir_adapters.chart import Chart, build_chart, window_start
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, Json
-from sepsis_cds.fhir_adapters.elements import (
-    Resource,
-    Subject,
-    items,
-    text,
-)
-from sepsis_cds.fhir_adapters.fetch import (
-    CARE_SEARCHES,
-    PAGE_SIZE,
-    fetch_care,
-    fetch_observations,
-    with_members,
-)
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.elements import Json, Resource, Subject, is_id, items, text
+from sepsis_cds.fhir_adapters.errors import FhirError
+from sepsis_cds.fhir_adapters.fetch import CARE_KINDS, fetch_care, fetch_observations, with_members
+from sepsis_cds.fhir_adapters.lookups import PAGE_SIZE, SMALL_PAGE_SIZE
 from sepsis_cds.fhir_adapters.mapping import CodeMap
 from sepsis_cds.fhir_adapters.observations import time_of
 from sepsis_cds.fhir_adapters.visit import Visit
@@ -31,8 +22,7 @@ _KINDS = {
     "patient": "Patient",
     "encounter": "Encounter",
     "observations": "Observation",
-    "conditions": "Condition",
-    "orders": "ServiceRequest",
+    **CARE_KINDS,
 }
 _NEWEST_FIRST = "_sort=-date"
 _TIMES_THAT_SHOW_AN_ORDER = 10
@@ -50,10 +40,7 @@ def prefetch_templates(mapping: CodeMap) -> dict[str, str]:
         "patient": "Patient/{{context.patientId}}",
         "encounter": "Encounter/{{context.encounterId}}",
         "observations": f"Observation?{patient}&code={codes}&{_NEWEST_FIRST}&_count={PAGE_SIZE}",
-        **{
-            key: f"{kind}?{patient}&{urlencode(params, safe=',')}"
-            for key, (kind, params) in CARE_SEARCHES.items()
-        },
+        **{key: f"{kind}?{patient}&_count={SMALL_PAGE_SIZE}" for key, kind in CARE_KINDS.items()},
     }
 
 
@@ -76,7 +63,7 @@ def chart_for_hook(
         raise MissingData(f"The prefetch is incomplete, and fetching failed. {error}") from error
     subject = given.subject(patient_id, servers)
     visit = _visit(given, encounter_id, subject)
-    conditions, orders = (_care(given, patient_id, key) for key in CARE_SEARCHES)
+    conditions, orders = (_care(given, patient_id, key) for key in CARE_KINDS)
     chart = build_chart(
         patient,
         observations,
@@ -223,7 +210,7 @@ def _visit(given: _Prefetch, encounter_id: str | None, subject: Subject) -> Visi
             encounter = given.client.read("Encounter", encounter_id)
         except FhirError:
             return None
-    if encounter is None or not subject.owns(encounter):
+    if encounter is None or not (subject.owns(encounter) and is_id(encounter.get("id"))):
         return None
     return Visit.from_encounter(encounter, given.now)
 

@@ -1,15 +1,16 @@
 """A stored chart brought up to date from what is known to have changed."""
 
+from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import TypedDict
 
 from sepsis_cds.fhir_adapters.chart import Chart
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, Json
-from sepsis_cds.fhir_adapters.fetch import _code_batches as code_batches
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.elements import Json, spelled
+from sepsis_cds.fhir_adapters.errors import Refused
 from sepsis_cds.fhir_adapters.fetch import (
+    code_batches,
     fetch_chart,
-    is_refusal,
     recent_params,
     refresh_care,
     search_by_code,
@@ -52,11 +53,8 @@ def refresh_chart(
     """
     chart = None
     if cached and change is not None and _can_build_on(cached, client, patient_id, change, now):
-        try:
+        with suppress(Refused):
             chart = _with_observations(client, cached, change, mapping, now)
-        except FhirError as error:
-            if not is_refusal(error):
-                raise
     if chart is None or cached is None or change is None:
         return fetch_chart(client, patient_id, mapping, now, visit)
     if change.get("patient"):
@@ -64,10 +62,6 @@ def refresh_chart(
     if _care_is_in_doubt(cached, change, now):
         chart = refresh_care(client, chart, mapping, now, visit)
     return chart
-
-
-def spelled(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 def _can_build_on(
@@ -95,7 +89,7 @@ def _with_observations(
     if "since" in change:
         # No `date` here: Oracle Health refuses it beside `_lastUpdated`.
         params = {"patient": cached.patient_id, "_lastUpdated": f"ge{spelled(change['since'])}"}
-        found += map(dict, search_by_code(client, params, mapping))
+        found += search_by_code(client, params, mapping)
     own = [observation for observation in found if cached.subject.owns(observation)]
     if not all(_stands_alone(observation, mapping) for observation in own):
         return None

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from tqdm import tqdm
 from urllib3.util import parse_url
 
-from sepsis_cds.fhir_adapters.client import FhirClient, Json, id_batches
+from sepsis_cds.fhir_adapters.client import FhirClient, id_batches
+from sepsis_cds.fhir_adapters.elements import Json
 from sepsis_cds.fhir_adapters.replay_resources import (
     hour_observations,
     in_utc,

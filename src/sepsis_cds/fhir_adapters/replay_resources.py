@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 from dateutil.relativedelta import relativedelta
 
-from sepsis_cds.fhir_adapters.client import Json
+from sepsis_cds.fhir_adapters.elements import Json
 from sepsis_cds.fhir_adapters.mapping import LOINC
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.timeline import Timeline
@@ -121,7 +121,7 @@ def in_utc(time: datetime) -> datetime:
 
 def _result(name: str, value: np.float32 | None) -> Json:
     variable = BY_NAME[name]
-    code = _concept(LOINC, variable.codes[0]) | {"text": variable.label}
+    code: Json = _concept(LOINC, variable.codes[0]) | {"text": variable.label}
     if name == "O2Sat":  # FHIR's profile asks for the general code beside that of pulse oximetry.
         code["coding"].append({"system": LOINC, "code": "2708-6"})
     if value is None:

@@ -10,7 +10,7 @@ from fhir.resources.R4B.flag import Flag
 from fhir.resources.R4B.resource import Resource
 from fhir.resources.R4B.riskassessment import RiskAssessment
 
-from sepsis_cds.fhir_adapters.paging import Json
+from sepsis_cds.fhir_adapters.elements import Json
 
 IDENTIFIER_SYSTEM = "urn:sepsis-cds:result"
 CODE_SYSTEM = "urn:sepsis-cds:code"

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from itertools import islice
 
 from sepsis_cds.fhir_adapters.chart import build_chart
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError
+from sepsis_cds.fhir_adapters.client import FhirClient
 from sepsis_cds.fhir_adapters.elements import Resource, Subject, codings, items, text
+from sepsis_cds.fhir_adapters.errors import FhirError, Refused
 from sepsis_cds.fhir_adapters.fetch import (
-    CARE_SEARCHES,
-    SMALL_PAGE_SIZE,
+    CARE_KINDS,
     fetch_care,
     fetch_observations,
-    is_refusal,
     recent_params,
     search_by_category,
 )
+from sepsis_cds.fhir_adapters.lookups import SMALL_PAGE_SIZE
 from sepsis_cds.fhir_adapters.mapping import CodeMap
 from sepsis_cds.fhir_adapters.observations import newest_versions, read_observation, variables_in
 from sepsis_cds.fhir_adapters.values import read_value
@@ -52,7 +52,7 @@ class Survey:
             self._problems[f"Chart not read. {error}"] += 1
             return
         servers = (self._client.base_url,)
-        conditions, orders = (fetch_care(self._client, patient_id, key) for key in CARE_SEARCHES)
+        conditions, orders = (fetch_care(self._client, patient_id, key) for key in CARE_KINDS)
         chart = build_chart(
             patient, found, conditions, orders, self._mapping, self._now, servers=servers
         )
@@ -109,9 +109,7 @@ class Survey:
         try:
             found = self._client.search("Observation", {**params, "_count": SMALL_PAGE_SIZE})
             return list(islice(found, _MOST_OBSERVATIONS))
-        except FhirError as error:
-            if not is_refusal(error):
-                raise
+        except Refused:
             return search_by_category(self._client, params)
 
     def _inspect(self, observation: Resource) -> None:

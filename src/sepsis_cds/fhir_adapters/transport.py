@@ -15,24 +15,13 @@ import orjson
 import urllib3
 from urllib3 import connection, exceptions
 
-from sepsis_cds.models.errors import InputError
+from sepsis_cds.fhir_adapters.errors import FhirError
 
 MAX_BODY_BYTES = 64 * 2**20
 _KEPT_CONNECTIONS = 32
 
 # Its debug and warning lines quote URLs, which hold patient ids.
 logging.getLogger("urllib3").setLevel(logging.ERROR)
-
-
-class FhirError(InputError):
-    """A failed call. The text is safe to log: it holds no token, patient id or query."""
-
-    def __init__(self, message: str, status: int | None = None, transient: bool = False) -> None:
-        super().__init__(message)
-        self.status = status
-        self.transient = transient
-        self.retry_after = 0.0
-        self.may_have_acted = True
 
 
 @dataclass(frozen=True)
@@ -118,28 +107,6 @@ class Transport:
         error = FhirError(f"{self._name} {what}.", transient=True)
         error.may_have_acted = not unsent
         return error
-
-
-def checked_url(url: str, setting: str) -> str:
-    """`url`, if it is a plain http(s) address."""
-    try:
-        parts = urllib3.util.parse_url(url)
-    except exceptions.LocationParseError:
-        parts = urllib3.util.Url()
-    if parts.scheme not in ("http", "https") or not parts.host or parts.auth or parts.fragment:
-        raise InputError(
-            f"{setting} must be an http(s) URL without a user name or password, "
-            "such as https://ehr.example.org/fhir."
-        )
-    return url
-
-
-def checked_secure_url(url: str, setting: str) -> str:
-    """`url`, if nobody on the network can read or change what passes to it."""
-    parts = urlsplit(checked_url(url, setting))
-    if parts.scheme != "https" and parts.hostname not in ("127.0.0.1", "::1", "localhost"):
-        raise InputError(f"{setting} must use https, unless it is on this machine.")
-    return url
 
 
 class _TimedReader(io.RawIOBase):

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, Json, is_id
-from sepsis_cds.fhir_adapters.elements import codes, items, text
-from sepsis_cds.fhir_adapters.fetch import is_refusal
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.elements import Json, codes, is_id, items, text
+from sepsis_cds.fhir_adapters.errors import FhirError, Refused
 from sepsis_cds.fhir_adapters.lookups import read_all, search_all, search_batched
 from sepsis_cds.models.errors import InputError
 
@@ -50,9 +50,7 @@ def _configured(client: FhirClient, configured: Sequence[str]) -> dict[str, Json
 def _of_icu_type(client: FhirClient) -> dict[str, Json]:
     try:
         found = list(search_all(client, "Location", {"type": ",".join(ICU_TYPES)}))
-    except FhirError as error:
-        if not is_refusal(error):
-            raise
+    except Refused:
         found = []
     units = {
         location["id"]: location

@@ -3,15 +3,12 @@
 from collections.abc import Callable, Iterator
 from urllib.parse import urlencode
 
-from sepsis_cds.fhir_adapters.client import FhirClient, FhirError, is_id
-from sepsis_cds.fhir_adapters.paging import Json, at, objects
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.elements import Json, at, is_id, items
+from sepsis_cds.fhir_adapters.errors import FhirError
 
 _BAD_CONTENT = (400, 412, 422)
 _REFUSALS = (*_BAD_CONTENT, 403, 404, 405, 410, 413, 415, 501)
-
-
-class WriteRefused(FhirError):
-    """The server will not take this resource, however often it is sent."""
 
 
 class ResultWriter:
@@ -22,13 +19,13 @@ class ResultWriter:
         self._takes_our_ids: set[str] = set()
 
     def write(self, resource: Json) -> str:
-        """The `Type/id` written. Raises WriteRefused, or a transient FhirError to try later."""
+        """The `Type/id` written. A FhirError is transient unless the server will never take it."""
         kind = resource["resourceType"]
         try:
             return f"{kind}/{self._write(resource)['id']}"
         except FhirError as error:
             if error.status in _REFUSALS:
-                raise WriteRefused(
+                raise FhirError(
                     f"{error} It does not take this {kind}: grant the scope, "
                     "set results_fhir_url to another server, or turn write_back off.",
                     error.status,
@@ -38,8 +35,6 @@ class ResultWriter:
 
     def _write(self, resource: Json) -> Json:
         kind = resource["resourceType"]
-        if "identifier" not in resource:
-            return self._client.put(resource)
         # An assessment never changes, so sending it to the same id again needs no search.
         direct = kind != "Flag" and kind in self._takes_our_ids
         if direct and (stored := _unless_refused(self._put, resource)):
@@ -82,7 +77,7 @@ class ResultWriter:
     def _first_match(self, resource: Json, params: Json) -> Json | None:
         ours = resource["identifier"][0]
         for found in self._client.search(resource["resourceType"], params):
-            identifiers = objects(found.get("identifier"))
+            identifiers = items(found, "identifier")
             if is_id(found.get("id")) and any(ours.items() <= i.items() for i in identifiers):
                 return found
         return None

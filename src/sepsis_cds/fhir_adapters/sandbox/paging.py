@@ -2,6 +2,7 @@
 
 import uuid
 from collections import OrderedDict
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
@@ -42,6 +43,7 @@ class Pager:
     def _page(self, result: Result, key: str, offset: int, base: str) -> Json:
         kind, versions, query = result
         bundle: Json = {"resourceType": "Bundle", "type": kind, "total": len(versions)}
+        bundle["meta"] = {"lastUpdated": datetime.now(UTC).isoformat()}
         size = min(_number(query, "_count", DEFAULT_PAGE_SIZE), MAX_PAGE_SIZE)
         page = versions[offset : offset + size]
         if not page or query.get("_summary") == "count":

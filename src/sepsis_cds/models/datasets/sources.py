@@ -9,9 +9,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from sepsis_cds.models.errors import InputError
 
@@ -49,26 +49,26 @@ class Source:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The bytes as stored: a gzip file stays compressed."""
-        with reading(self.name), self.opener() as stream:
-            yield stream
-
-    def expanded_size(self) -> int:
-        """Refuses a gzip file that expands past the limit."""
-        if not self._is_gzip:
-            return self.size
-        with self.open() as stream:
-            size = gzip.GzipFile(fileobj=stream).seek(_expansion_limit(self.size) + 1)
-        if size > _expansion_limit(self.size):
+        """The content, decompressed."""
+        if self._expanded_size > _expansion_limit(self.size):
             raise InputError(_expands(self.name))
-        return size
+        with reading(self.name), self.opener() as stream:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if self._is_gzip else stream
 
     def read(self) -> bytes:
-        """The whole content, decompressed."""
-        if self.expanded_size() > MAX_FILE_BYTES:
-            raise InputError(f"{self.name} holds over {MAX_FILE_BYTES >> 20} MB. Split it by stay.")
         with self.open() as stream:
-            return gzip.GzipFile(fileobj=stream).read() if self._is_gzip else stream.read()
+            if self._expanded_size > MAX_FILE_BYTES:
+                limit = MAX_FILE_BYTES >> 20
+                raise InputError(f"{self.name} holds over {limit} MB. Split it by stay.")
+            return stream.read()
+
+    @cached_property
+    def _expanded_size(self) -> int:
+        """Counted no further than just past the limit."""
+        if not self._is_gzip:
+            return self.size
+        with reading(self.name), self.opener() as stream:
+            return gzip.GzipFile(fileobj=stream).seek(_expansion_limit(self.size) + 1)
 
     @property
     def _is_gzip(self) -> bool:

@@ -1,21 +1,16 @@
 """A column's unit: the one that its header gives, or else the canonical one, checked."""
 
 import re
-import unicodedata
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.timeline import Floats
+from sepsis_cds.models.unit_spellings import conversion_from
 from sepsis_cds.models.variables import Variable
 
 # fmt: off
-_SPELLINGS = {
-    "f": "degf", "fahrenheit": "degf", "c": "cel", "degc": "cel", "celsius": "cel",
-    "bpm": "/min", "1/min": "/min", "permin": "/min", "sec": "s", "seconds": "s",
-    "percent": "%", "fraction": "1", "0-1": "1", "0/1": "1", "k/ul": "103/ul", "3-15": "score",
-}
 # Two units of these variables overlap, so each value alone looks plausible in the wrong one.
 # Name -> the range of the median in the canonical unit, and the stays needed to rely on it.
 _MEDIANS = {
@@ -25,13 +20,13 @@ _MEDIANS = {
     "Hgb": (7.5, 25, 30), "TroponinT": (0, 8, 20),
 }
 # fmt: on
+_NAMES = {"degF": "Fahrenheit", "Cel": "Celsius", "%": "percent", "fraction": "a fraction"}
 _LEAST_TOTAL_CALCIUM = 6.5  # mg/dL; a lower column holds ionised calcium, not another unit
 
 
 def in_canonical_unit(file: str, variable: Variable, unit: str, values: Floats) -> Floats:
-    for code, (factor, offset) in {variable.unit: (1.0, 0.0), **variable.conversions}.items():
-        if _key(code) == _key(unit):
-            return values * factor + offset
+    if conversion := conversion_from(unit, variable):
+        return values * conversion[0] + conversion[1]
     known = ", ".join(map(_shown, (variable.unit, *variable.conversions)))
     raise InputError(f"{file}: '{unit}' is not a known unit of {variable.name}. Use {known}.")
 
@@ -86,14 +81,5 @@ def wrong_unit(where: str, variable: Variable, unit: str, values: Floats) -> Inp
     )
 
 
-_NAMES = {"degF": "Fahrenheit", "Cel": "Celsius", "%": "percent", "fraction": "a fraction"}
-
-
 def _shown(code: str) -> str:
     return "fraction" if code == "1" else re.sub(r"[\[\]{}]", "", code)
-
-
-def _key(unit: str) -> str:
-    unit = unicodedata.normalize("NFKC", unit.replace("\u00ba", "")).lower()
-    unit = re.sub(r"[\[\]{}\s\u00b0*^]|^[x\u00d7]", "", unit).replace("\u03bc", "u")
-    return _SPELLINGS.get(unit, unit)
