@@ -115,9 +115,9 @@ class Settings(BaseSettings):
 
     severity_bands: tuple[SeverityBand, ...] = (
         SeverityBand(starts_at=0, label="Lower", action="Continue routine observations."),
-        SeverityBand(starts_at=4, label="Moderate", action="Review at the next round."),
-        SeverityBand(starts_at=6, label="High", action="Review at the bedside this shift."),
-        SeverityBand(starts_at=8, label="Very high", action="Ask for a senior review."),
+        SeverityBand(starts_at=5, label="Moderate", action="Review at the next round."),
+        SeverityBand(starts_at=7, label="High", action="Review at the bedside this shift."),
+        SeverityBand(starts_at=9, label="Very high", action="Ask for a senior review."),
     )
     orders: tuple[Order, ...] = (
         Order(label="Lactate", code="2524-7", same_as=("32693-4", "2518-9", "2519-7")),

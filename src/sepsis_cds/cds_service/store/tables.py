@@ -170,6 +170,15 @@ leases = Table(
     Column("expires_at", Double, nullable=False),
 )
 
+# Logins to the pages. Only the browser's cookie holds the key that opens a row.
+logins = Table(
+    "logins",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
 used_tokens = Table(
     "used_tokens",
     metadata,

@@ -1,0 +1,66 @@
+"""The demo's stand-in for an EHR: it calls the hook for one patient and shows the card."""
+
+import shlex
+import textwrap
+import uuid
+from typing import Any
+
+import orjson
+from flask import Flask
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from sepsis_cds.cds_service.cards import Json
+from sepsis_cds.cds_service.hooks import SERVICE_ID
+from sepsis_cds.cds_service.settings import Settings
+
+_HOOK = f"/cds-services/{SERVICE_ID}"
+_MARKDOWN = MarkdownIt("zero").enable(["emphasis", "escape", "list"])
+
+
+class Ehr:
+    def __init__(self, app: Flask, settings: Settings, patient_id: str) -> None:
+        self._http, self._settings, self.patient_id = app.test_client(), settings, patient_id
+        self.card: Json | None = None
+
+    def open_chart(self) -> None:
+        cards = self._http.post(_HOOK, json=self._request()).get_json().get("cards")
+        self.card = cards[0] if cards else None
+
+    @property
+    def is_alerting(self) -> bool:
+        return self.card is not None and self.card["indicator"] != "info"
+
+    @staticmethod
+    def as_html(detail: str) -> Markup:
+        return Markup(_MARKDOWN.render(detail))
+
+    def as_text(self) -> str:
+        if self.card is None:
+            return "  (no card)"
+        lines = [f"[{self.card['indicator']}] {self.card['summary']}"]
+        lines += [
+            ("- " if line.startswith("- ") else "") + self.as_html(line).striptags()
+            for line in self.card["detail"].splitlines()
+            if line
+        ]
+        lines += [
+            f"Suggested order: {order['label']}" for order in self.card.get("suggestions", ())
+        ]
+        lines.append(f"Source: {self.card['source']['label']}")
+        return "\n".join(
+            textwrap.fill(line, 96, initial_indent="  | ", subsequent_indent="  |   ")
+            for line in lines
+        )
+
+    def as_curl(self) -> str:
+        url, body = self._settings.base_url + _HOOK, orjson.dumps(self._request()).decode()
+        return shlex.join(["curl", "-s", url, "-H", "Content-Type: application/json", "-d", body])
+
+    def _request(self) -> dict[str, Any]:
+        return {
+            "hook": "patient-view",
+            "hookInstance": str(uuid.uuid4()),
+            "fhirServer": self._settings.fhir_url,
+            "context": {"userId": "Practitioner/demo", "patientId": self.patient_id},
+        }
