@@ -78,8 +78,8 @@ def test_each_server_is_asked_for_the_least_scope_and_gets_only_its_own_token(se
     @ehr.before_request
     def authorise():
         seen.append(request.form.get("scope") or request.headers.get("Authorization"))
-        if request.path == "/token":
-            return {"access_token": "granted", "token_type": "bearer", "expires_in": 300}
+        grant = {"access_token": "granted", "token_type": "bearer", "expires_in": 300}
+        return grant if request.path == "/token" else None
 
     with serve_wsgi(ehr) as url:
         settings = Settings(
