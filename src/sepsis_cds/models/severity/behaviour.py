@@ -7,7 +7,7 @@ import numpy as np
 
 from sepsis_cds.models.model import Model
 from sepsis_cds.models.severity.cohort import courses
-from sepsis_cds.models.severity.measures import Figures, Scored
+from sepsis_cds.models.severity.measures import Figures, Scored, bands
 from sepsis_cds.models.timeline import Timeline
 from sepsis_cds.models.variables import BY_NAME, COLUMN
 
@@ -49,6 +49,7 @@ def with_less_data(model: Model, scored: Scored) -> Figures:
             "auroc": less.auroc(less.last),
             "gap": less.gap(less.last),
             "mean_shift": float((less.last - scored.last).mean()),
+            "bands": bands(less),
         }
 
     charts = CHARTS | {

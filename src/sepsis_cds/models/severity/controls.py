@@ -18,12 +18,11 @@ from sepsis_cds.models.severity.cohort import courses, deaths, has_both, last_ho
 from sepsis_cds.models.severity.design import Design, design
 from sepsis_cds.models.severity.measures import Figures, Scored, changes, spearman, summary
 from sepsis_cds.models.severity.ranking import Loss, fit, hourly_loss, ranking_loss
-from sepsis_cds.models.severity.train import MIN_DEATHS, scaled_model
+from sepsis_cds.models.severity.train import MIN_DEATHS, scaled_model, unscaled_model
 from sepsis_cds.models.timeline import Floats, Timeline
 
 NULL_MODELS = 8
 KINDS = {"constrained": True, "unconstrained": False}
-_SCALING_STAYS = 500  # enough where only the order of the scores is judged
 
 
 def shuffled(scored: Scored) -> Figures:
@@ -53,7 +52,7 @@ def rivals(training: Sequence[Timeline], variables: Sequence[str], scored: Score
         aurocs = []
         for _ in tqdm(range(NULL_MODELS), desc="Null models", disable=None, leave=False):
             fitted = fit(table, ranking_loss(rng.permutation(died), rng), rng, clinical=clinical)
-            model = scaled_model(table, fitted, training[:_SCALING_STAYS])
+            model = unscaled_model(table, fitted)
             aurocs.append(auroc(scored.died, last_hour(courses(model, scored.stays))))
         return Estimate(float(np.mean(aurocs)), min(aurocs), max(aurocs))
 
@@ -97,7 +96,7 @@ def _twins(
     for half in dealt[::2], dealt[1::2]:
         table, loss = design(half, variables), ranking_loss(deaths(half), rng)
         for kind, clinical in KINDS.items():
-            twins[kind].append(scaled_model(table, fit(table, loss, rng, clinical=clinical), half))
+            twins[kind].append(unscaled_model(table, fit(table, loss, rng, clinical=clinical)))
     return twins
 
 

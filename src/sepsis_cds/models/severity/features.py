@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats, Timeline, Values, empty_hours
@@ -34,19 +34,21 @@ def recent_mean(
     the newest weigh most, and how far there is one to go by, from 0 to 1."""
     decay, fade = _kernels(half_life, span_hours)
     needed = readings[rows[0] - _HISTORY : rows[-1] + 1]
-    wanted, columns = rows - rows[0], readings.shape[1]
-    blocks = wanted[-1] // _BLOCK + 1
-    padded = np.zeros((2, blocks * _BLOCK + _HISTORY, columns))
-    measured = ~np.isnan(needed)
-    np.copyto(padded[0, : len(needed)], needed, where=measured)
-    padded[1, : len(needed)] = measured
-    layer, row, column = padded.strides
-    windows = as_strided(
-        padded, (2, blocks, _BLOCK + _HISTORY, columns), (layer, row * _BLOCK, row, column)
+    measured, wanted = ~np.isnan(needed), rows - rows[0]
+    charted, counted = _windows(np.where(measured, needed, 0)), _windows(measured.astype(float))
+    total, weight, known = (
+        product.reshape(-1, readings.shape[1])[wanted]
+        for product in (decay @ charted, decay @ counted, fade @ counted)
     )
-    total, weight = (decay @ windows).reshape(2, -1, columns)[:, wanted]
-    known = (fade @ windows[1]).reshape(-1, columns)[wanted]
     return total / np.maximum(weight, 1e-300), np.minimum(known, 1)
+
+
+def _windows(hours: Floats) -> Floats:
+    """Each block of hours, with the history before it."""
+    if len(hours) == _HISTORY + _BLOCK:  # a live assessment
+        return hours
+    padded = np.concatenate([hours, np.zeros((_BLOCK - 1, hours.shape[1]))])
+    return sliding_window_view(padded, _HISTORY + _BLOCK, axis=0)[::_BLOCK].swapaxes(1, 2)
 
 
 @cache

@@ -17,7 +17,7 @@ from sepsis_cds.models.timeline import Floats, Timeline
 
 Figures = dict[str, Any]
 
-BAND_EDGES = (4.0, 6.0, 8.0)
+BAND_EDGES = (5.0, 7.0, 9.0)
 BASELINE_HOURS = 24
 LEAST_HOURS_APART = 6  # between the two readings of a change
 STRATA = {"SOFA": (4, 7, 10, 13), "Lactate": (2, 4), "MAP": (65, 80), "Creatinine": (1.2, 2)}

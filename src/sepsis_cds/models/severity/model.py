@@ -43,6 +43,7 @@ class SeverityModel:
         self.weights, self.manifest = weights, manifest
         curves = sorted(weights.curves, key=_averaging)
         self._signals = [SIGNALS[name] for name in sorted({curve.signal for curve in curves})]
+        self._main_columns = np.array([COLUMN[signal.sources[0]] for signal in self._signals])
         self._signal_of = np.array([self._signals.index(SIGNALS[c.signal]) for c in curves])
         self._typical = np.array([curve.typical for curve in (*curves, weights.age)])
         self._groups, start = [], 0
@@ -84,7 +85,7 @@ class SeverityModel:
         newest = _newest(values)
         for signal, reading, share in zip(self._signals, _newest(readings), by_signal, strict=True):
             if share > 0 and _is_abnormal(signal.name, reading):
-                by_variable[_driver(signal, newest)] += share
+                by_variable[_driver(signal, newest) if signal.formula else signal.name] += share
         falls = index[-1] - self._index(raw[-1] - np.array(list(by_variable.values())))
         pairs = zip(by_variable, falls.tolist(), strict=True)
         return Explanation(
@@ -92,7 +93,11 @@ class SeverityModel:
         )
 
     def _read(self, values: Values) -> Floats:
-        return np.array([signal.read(values) for signal in self._signals]).T
+        readings = values[:, self._main_columns].astype(np.float64)
+        for column, signal in enumerate(self._signals):
+            if signal.formula:
+                readings[:, column] = signal.read(values)
+        return readings
 
     def _terms(self, readings: Floats, rows: Rows, ages: Floats) -> tuple[Floats, Floats]:
         """For each row and curve, age last: its points, and how far the signal is known."""

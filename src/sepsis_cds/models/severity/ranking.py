@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import Bounds, brentq, minimize
 from scipy.special import expit, softmax
+from tqdm import tqdm
 
 from sepsis_cds.models.severity.design import LATELY, Design
 from sepsis_cds.models.timeline import Floats
@@ -73,14 +74,16 @@ def fit(design: Design, loss: Loss, rng: np.random.Generator, *, clinical: bool 
 
     least = _least_weights(design)
     most = np.maximum(least, np.concatenate([block.most for block in design.blocks]))
-    result = minimize(
-        objective,
-        least if clinical else np.zeros_like(least),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=Bounds(least, most) if clinical else None,
-        options={"maxiter": _ITERATIONS, "ftol": 1e-6},
-    )
+    with tqdm(total=_ITERATIONS, desc="Fitting", disable=None, leave=False) as progress:
+        result = minimize(
+            objective,
+            least if clinical else np.zeros_like(least),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=Bounds(least, most) if clinical else None,
+            callback=lambda _: progress.update(),
+            options={"maxiter": _ITERATIONS, "ftol": 1e-6},
+        )
     fitted: Floats = result.x
     return fitted
 

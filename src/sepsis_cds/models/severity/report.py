@@ -8,7 +8,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from sepsis_cds.models.evaluation.report import heading, number, paragraph, plot, table
-from sepsis_cds.models.severity.behaviour import SETTLING_HOURS, SHOCK, SHOCK_HOURS
+from sepsis_cds.models.severity.behaviour import CHARTS, SETTLING_HOURS, SHOCK, SHOCK_HOURS
 from sepsis_cds.models.severity.controls import NULL_MODELS
 from sepsis_cds.models.severity.measures import (
     FOLLOWED,
@@ -20,8 +20,8 @@ from sepsis_cds.models.severity.measures import (
 )
 
 _COLUMNS = {
-    "stays": ("Stays", ",d"),
-    "deaths": ("Deaths", ",d"),
+    "stays": ("Stays", ",.0f"),
+    "deaths": ("Deaths", ",.0f"),
     "auroc": ("AUROC for death", ".3f"),
     "gap": ("Gap, last hour", ".2f"),
     "gap_over_window": ("Gap, mean of all hours", ".2f"),
@@ -128,10 +128,12 @@ def _bedside(figures: Figures, _: Scored) -> Iterator[Markup]:
     yield plot(caption, partial(_draw_response, figures["rise_after_shock"]))
     yield heading("With less data")
     yield _table("Chart", figures["less_data"])
+    for chart in CHARTS:
+        yield _table(f"Index from {chart.lower()}", figures["less_data"][chart]["bands"])
 
 
 def _table(title: str, rows: Mapping[str, Figures]) -> Markup:
-    keys = list(next(iter(rows.values())))
+    keys = [key for key in next(iter(rows.values())) if key in _COLUMNS]
     return table(
         [title, *(_COLUMNS[key][0] for key in keys)],
         (

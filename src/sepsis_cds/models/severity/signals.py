@@ -35,7 +35,7 @@ NORMAL: dict[str, tuple[float, float]] = {
 class Signal:
     name: str
     sources: tuple[str, ...]  # variables, the main one first
-    formula: Callable[..., Floats] = lambda column: column
+    formula: Callable[..., Floats] | None = None
     reach_hours: int = 0  # how far back one reading looks
 
     @property
@@ -48,7 +48,8 @@ class Signal:
 
     def read(self, values: Values) -> Floats:
         """A value for each hour, NaN where there is none."""
-        return self.formula(*(values[:, COLUMN[name]].astype(np.float64) for name in self.sources))
+        columns = [values[:, COLUMN[name]].astype(np.float64) for name in self.sources]
+        return self.formula(*columns) if self.formula else columns[0]
 
 
 def _saturation(oximeter: Floats, blood_gas: Floats) -> Floats:

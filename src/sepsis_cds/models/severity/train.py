@@ -27,7 +27,7 @@ from sepsis_cds.models.variables import BY_NAME
 WINDOW_HOURS = 48
 MIN_DEATHS = 10
 # The scale: these shares of all training hours lie below these values of the index.
-ANCHORS = {0.05: 1.0, 0.95: 8.0}
+ANCHORS = {0.05: 1.0, 0.95: 9.0}
 
 
 def train(
@@ -74,10 +74,15 @@ def train(
         ) from error
 
 
-def scaled_model(table: Design, fitted: Floats, training: Sequence[Timeline]) -> SeverityModel:
-    weights = table.weights(fitted)
+def unscaled_model(table: Design, fitted: Floats) -> SeverityModel:
+    """Enough where only the order of the scores is judged."""
     manifest = Manifest(name="severity", kind="severity", inputs=table.inputs)
-    low, high = np.quantile(SeverityModel(weights, manifest).raw_scores(training), list(ANCHORS))
+    return SeverityModel(table.weights(fitted), manifest)
+
+
+def scaled_model(table: Design, fitted: Floats, training: Sequence[Timeline]) -> SeverityModel:
+    model = unscaled_model(table, fitted)
+    low, high = np.quantile(model.raw_scores(training), list(ANCHORS))
     if high - low < 1e-3:
         raise InputError(
             "These variables give nearly every hour the same score. Give more stays or variables."
@@ -85,7 +90,7 @@ def scaled_model(table: Design, fitted: Floats, training: Sequence[Timeline]) ->
     at_low, at_high = (math.atanh(index / 5 - 1) for index in ANCHORS.values())
     spread = (high - low) / (at_high - at_low)
     scale = {"midpoint": round(high - spread * at_high, 5), "spread": round(spread, 5)}
-    return SeverityModel(weights.model_copy(update=scale), manifest)
+    return SeverityModel(model.weights.model_copy(update=scale), model.manifest)
 
 
 def _checked(variables: Sequence[str] | None) -> Sequence[str]:
