@@ -13,7 +13,7 @@ from sepsis_cds.models.timeline import Timeline, hour_of
 from tests.models.evaluation.toys import chart
 
 START = hour_of(datetime(2024, 7, 15, tzinfo=UTC).timestamp())
-STAYS = [Timeline(name, chart(48), start_hour=START) for name in ("ab", "007", "c")]
+STAYS = [Timeline(name, chart(48, HR=80), start_hour=START) for name in ("ab", "007", "c")]
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +66,28 @@ def test_lead_time_counts_to_the_given_onset_even_in_the_first_hours(label, onse
     assert (cohort.labels == (cohort.before_onset <= 6)).all()
 
 
+def test_each_admission_of_a_patient_gets_its_own_label(tmp_path):
+    pulse = np.full(1000, np.nan)
+    pulse[:30] = pulse[200:230] = pulse[900:930] = 80
+    records = [
+        Timeline("ab@2024-07-15", chart(1000, HR=pulse), start_hour=START),
+        Timeline("ab", chart(40, HR=80), start_hour=START + 5000),
+        Timeline("outpatient", chart(1, WBC=7), start_hour=START),
+    ]
+    (path := tmp_path / "onsets.csv").write_text("patient,onset\nab,2024-07-15 20:00Z\n")
+    warnings = []
+    stays = label_with_onsets(records, path, warn=warnings.append)
+    assert [(s.stay, s.start_hour - START, len(s), s.labels.sum()) for s in stays] == [
+        ("ab", 0, 24, 10),
+        ("ab", 900, 30, 0),
+        ("ab", 5000, 40, 0),
+    ]
+    assert [warning[:22] for warning in warnings] == [
+        "Left out records witho",
+        "Left out stays that be",
+    ]
+
+
 def test_onsets_that_label_nothing_are_reported_by_line(label):
     warnings = []
     strangers = "".join(f"stranger{n},9\n" for n in range(12))
@@ -73,7 +95,7 @@ def test_onsets_that_label_nothing_are_reported_by_line(label):
     assert positive_rows(stays) == {"ab": list(range(14, 24)), "c": []}
     unknown, before, after = warnings
     assert unknown.endswith("lines 5, 6, 7, 8, 9, 10, 11, 12, 13, 14 and 2 more.")
-    assert "precedes" in before and before.endswith("line 3.")
+    assert "within 14 days" in before and before.endswith("line 3.")
     assert "not septic" in after and after.endswith("line 4.")
 
 

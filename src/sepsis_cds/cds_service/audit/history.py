@@ -35,7 +35,8 @@ def audited_stays(connection: Connection) -> Iterator[Timeline]:
             latest = latest or details
             first = details["hour"] - LIVE_HOURS + 1
             if first < settled_from:
-                older = [m for m in unpack_inputs(row.inputs) if hour_of(m.time) < settled_from]
+                inputs = unpack_inputs(row.inputs)
+                older = [m for m in inputs if first <= hour_of(m.time) < settled_from]
                 measurements += older
                 settled_from = hour_of(older[0].time) if older else settled_from
         if measurements and latest:

@@ -20,6 +20,12 @@ class Estimate:
     low: float = math.nan  # the 95% interval
     high: float = math.nan
 
+    def __format__(self, spec: str) -> str:
+        if math.isnan(self.value):
+            return "n/a"
+        interval = "" if math.isnan(self.low) else f" ({self.low:{spec}} to {self.high:{spec}})"
+        return f"{self.value:{spec}}{interval}"
+
 
 def stay_of_hour(stays: Sequence[Sized]) -> NDArray[np.intp]:
     """For hours laid end to end, the position of each one's stay."""

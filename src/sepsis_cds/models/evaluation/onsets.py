@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -14,6 +15,7 @@ from sepsis_cds.models.datasets.tables import LINE, Table, read_table
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.evaluation.cohort import ONSET_FACT
 from sepsis_cds.models.evaluation.metrics import LABEL_LEAD_HOURS, LATE_HOURS
+from sepsis_cds.models.evaluation.spells import spells
 from sepsis_cds.models.timeline import HOUR, Floats, Timeline
 
 _COLUMNS = {
@@ -22,6 +24,7 @@ _COLUMNS = {
     "onset_hour": ("onset hours", "sepsis onset hour", "hour"),
 }
 _HAS_ZONE = r"(?i):.*(Z|UTC|GMT|[+-])"
+_EPISODE_DAYS = 14  # for which a patient counts as still septic
 _LINES_SHOWN = 10
 
 
@@ -34,41 +37,48 @@ def label_with_onsets(
 ) -> list[Timeline]:
     """The stays, positive from six hours before their first onset and cut three hours after it.
 
-    A patient who has no onset in the table had no sepsis. One whose onsets all precede the record
+    A patient who has no onset in the table had no sepsis. A stay that begins soon after an onset
     is left out, having none to predict. `time_zone` is that of times written without one.
     """
-    stays, table = list(stays), read_table(path, _COLUMNS)
-    hours = _onset_hours(table, time_zone)
+    table = read_table(path, _COLUMNS)
+    hours, timed = _onset_hours(table, time_zone), "onset" in table
+    stays = _monitored(stays, warn) if timed else list(stays)
     rows_of = _rows_by_patient(table, hours, {stay.stay for stay in stays}, warn)
-    labelled, before, after = [], [], []
+    labelled: list[Timeline] = []
+    septic, already_septic = set(), set()
     for stay in stays:
-        rows = rows_of.get(stay.stay, [])
-        onsets = hours[rows] - (stay.start_hour if "onset" in table else 0)
-        if rows and onsets.max() < 0:
-            before += rows
-            continue
+        onsets = hours[rows_of.get(stay.stay, [])] - (stay.start_hour if timed else 0)
         onset = onsets[onsets >= 0].min(initial=np.inf)
         labels = (np.arange(len(stay)) >= onset - LABEL_LEAD_HOURS).astype(np.int8)
         if labels.any():
+            septic.add(stay.stay)
             facts = {**stay.facts, ONSET_FACT: float(stay.start_hour + onset)}
-            septic = replace(stay, labels=labels, facts=facts)
-            labelled.append(septic.cut(0, int(onset) + LATE_HOURS + 1))
+            marked = replace(stay, labels=labels, facts=facts)
+            labelled.append(marked.cut(0, int(onset) + LATE_HOURS + 1))
+        elif ((onsets < 0) & (onsets >= -_EPISODE_DAYS * 24)).any():
+            already_septic.add(stay.stay)
         else:
-            after += rows
             labelled.append(replace(stay, labels=labels))
-    if not any(ONSET_FACT in stay.facts for stay in labelled):
+    if not septic:
         raise InputError(
             f"No onset in {table.name} falls in its patient's record. Check that the table and "
             "the records cover the same period."
         )
-    if before:
-        warn(f"Left out patients whose onset precedes their record: {_lines(table, before)}.")
-    if after:
-        warn(
-            "Counted as not septic patients whose onset comes over six hours after their record "
-            f"ends: {_lines(table, after)}."
-        )
+    outside = rows_of.keys() - septic - already_septic
+    for patients, what in (
+        (already_septic, f"Left out stays that begin within {_EPISODE_DAYS} days after an onset"),
+        (outside, "Counted as not septic patients whose onsets lie outside their record"),
+    ):
+        if patients:
+            warn(f"{what}: {_lines(table, [row for name in patients for row in rows_of[name]])}.")
     return labelled
+
+
+def _monitored(records: Iterable[Timeline], warn: Warn) -> list[Timeline]:
+    found = [list(spells(record)) for record in records]
+    if unmonitored := found.count([]):
+        warn(f"Left out records without vital signs ({unmonitored:,}).")
+    return list(chain.from_iterable(found))
 
 
 def _rows_by_patient(

@@ -15,7 +15,7 @@ from sepsis_cds.models.scoring import HourlyScores
 from sepsis_cds.models.timeline import Floats
 
 FEW_CASES = 100
-_COLUMNS = {
+COLUMNS = {
     "stays": ("Stays", ","),
     "septic_stays": ("Septic", ","),
     "hours": ("Hours", ","),
@@ -44,15 +44,15 @@ _COLUMNS = {
     "ratio": ("Ratio", ".2f"),
 }
 _ALERTS = ("septic_warned", "non_septic_alerted", "alerts_per_100_days")
-_BRIEF = ("auroc", "utility", "calibration_slope", "calibration_ratio", *_ALERTS, "abstention")
-_GROUP = ("stays", "septic_stays", *_BRIEF)
+HEADLINE = ("auroc", "utility", "calibration_slope", "calibration_ratio", *_ALERTS, "abstention")
+_GROUP = ("stays", "septic_stays", *HEADLINE)
 
 
 def figure_table(first: str, rows: Mapping[str, Figures], keys: Sequence[str]) -> Markup:
     return table(
-        [first, *(_COLUMNS[key][0] for key in keys)],
+        [first, *(COLUMNS[key][0] for key in keys)],
         (
-            [name, *(number(row.get(key, math.nan), _COLUMNS[key][1]) for key in keys)]
+            [name, *(number(row.get(key, math.nan), COLUMNS[key][1]) for key in keys)]
             for name, row in rows.items()
         ),
     )
@@ -160,12 +160,12 @@ def _alerts(figures: Figures) -> Iterator[Markup]:
 def _stress(figures: Figures) -> Iterator[Markup]:
     yield heading("With other charting")
     inputs = {"All charted": figures["overall"], "Six vitals alone": figures["vitals_alone"]}
-    yield figure_table("Inputs", inputs, _BRIEF)
+    yield figure_table("Inputs", inputs, HEADLINE)
     yield paragraph(
         f"The same {figures['charting']['As charted']['stays']:,} stays, weighted to stand for "
         "all, as if charted more or less often:"
     )
-    yield figure_table("Charting", figures["charting"], _BRIEF)
+    yield figure_table("Charting", figures["charting"], HEADLINE)
     yield heading("In long stays")
     yield paragraph("A model that has learned the clock flags patients merely for staying long.")
     yield figure_table(

@@ -1,0 +1,32 @@
+"""A patient's record as the spells in which they were monitored.
+
+An export or an audit log also spans the weeks between admissions. Counted as patient-days, those
+would flatter a model and let it spend their share of an alert budget on the days in the ICU.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from sepsis_cds.models.timeline import LOOKBACK_HOURS, Timeline
+from sepsis_cds.models.variables import COLUMN, SIX_VITALS
+
+_VITALS = [COLUMN[name] for name in (*SIX_VITALS, "MAP")]
+_FURTHER_STAY = re.compile(r"@\d{4}-\d\d-\d\d$")  # how FHIR files name a patient's other stays
+
+
+def spells(record: Timeline) -> Iterator[Timeline]:
+    """A spell ends with the last vital sign before 48 hours without one.
+
+    It keeps the results that its first score would see. It is named after the patient, so that
+    all of a patient's spells fall in one split.
+    """
+    patient, charted = _FURTHER_STAY.sub("", record.stay), ~np.isnan(record.values)
+    monitored = np.flatnonzero(charted[:, _VITALS].any(axis=1))
+    breaks = np.flatnonzero(np.diff(monitored) > LOOKBACK_HOURS) + 1
+    for hours in np.split(monitored, breaks) if len(monitored) else ():
+        earliest = max(0, int(hours[0]) - LOOKBACK_HOURS + 1)
+        start = earliest + int(charted[earliest : hours[0] + 1].any(axis=1).argmax())
+        yield replace(record.cut(start, int(hours[-1]) + 1), stay=patient)
