@@ -11,6 +11,7 @@ from sepsis_cds.cds_service import metrics
 from sepsis_cds.cds_service.hooks import hooks_blueprint, json_response
 from sepsis_cds.cds_service.logs import log
 from sepsis_cds.cds_service.operations import operations_blueprint
+from sepsis_cds.cds_service.pages import pages_blueprint
 from sepsis_cds.cds_service.service import Service
 from sepsis_cds.cds_service.settings import is_loopback
 from sepsis_cds.models.errors import InputError
@@ -33,6 +34,7 @@ def create_app(service: Service) -> Flask:
         app.config["TRUSTED_HOSTS"] = ["localhost", "127.0.0.1", "[::1]", settings.host]
     app.register_blueprint(hooks_blueprint(service))
     app.register_blueprint(operations_blueprint(service))
+    app.register_blueprint(pages_blueprint(service))
     app.before_request(_start_timer)
     app.after_request(_observe)
     app.register_error_handler(HTTPException, _http_error)

@@ -10,6 +10,7 @@ from sepsis_cds.cds_service.recording import Recorded
 from sepsis_cds.cds_service.result import Exclusion, Result
 from sepsis_cds.cds_service.service import Service
 from sepsis_cds.cds_service.settings import Order, Settings
+from sepsis_cds.cds_service.subject import Subject
 from sepsis_cds.fhir_adapters.chart import Chart
 
 Json = dict[str, Any]
@@ -19,7 +20,12 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>&!#|~@:$]|(?<=www)\.", re.IGNORECASE)
 
 
 def build_cards(
-    service: Service, chart: Chart, encounter_id: str | None, result: Result, recorded: Recorded
+    service: Service,
+    subject: Subject,
+    chart: Chart,
+    encounter_id: str | None,
+    result: Result,
+    recorded: Recorded,
 ) -> list[Json]:
     if result.shadow or result.exclusion is Exclusion.DECEASED:
         return []
@@ -33,6 +39,7 @@ def build_cards(
         "indicator": "warning" if interrupts else "info",
         "source": {"label": f"sepsis-cds ({wording.NOT_A_DEVICE})"},
         "detail": "\n\n".join(_detail(settings, result, episode, interrupts)),
+        "links": _links(settings, subject),
         "extension": {EXTENSION: {k: value for k, value in exact.items() if value is not None}},
     }
     if interrupts:
@@ -125,6 +132,17 @@ def _data_notes(result: Result) -> list[str]:
     if result.unchecked:
         notes.append(f"Not checked: {' and '.join(result.unchecked)}.")
     return notes
+
+
+def _links(settings: Settings, subject: Subject) -> list[Json]:
+    """To the patient's page, where there is a way to log in to it."""
+    if not subject.is_ours:
+        return []
+    link = {"label": "See the trend and the reasons"}
+    if settings.smart_client_id:
+        return [link | {"type": "smart", "url": f"{settings.base_url}/launch"}]
+    page = link | {"type": "absolute", "url": f"{settings.base_url}/patients/{subject.patient_id}"}
+    return [page] if settings.oidc_client_id or settings.is_demo else []
 
 
 def _suggestion(order: Order, patient_id: str, encounter_id: str | None) -> Json:

@@ -44,7 +44,7 @@ def answer(service: Service, request: HookRequest, client_name: str) -> list[Jso
             unit=bed.unit if bed else None,
         )
         recorded = record(service, transaction, subject, scored, previous)
-        cards = build_cards(service, chart, encounter_id, scored.result, recorded)
+        cards = build_cards(service, subject, chart, encounter_id, scored.result, recorded)
         shown = {
             "assessment": recorded.assessment_id,
             "risk": scored.result.risk,

@@ -26,7 +26,7 @@ from sepsis_cds.cds_service.scheduler import start_scheduler
 from sepsis_cds.cds_service.service import Service
 from sepsis_cds.cds_service.settings import Settings, load_settings
 from sepsis_cds.cds_service.sweep import sweep_now
-from sepsis_cds.fhir_adapters.paging import at
+from sepsis_cds.fhir_adapters.elements import at
 from sepsis_cds.fhir_adapters.sandbox import serve_sandbox
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.synthetic import synthetic_icu

@@ -1,0 +1,94 @@
+"""Telling a broken feed or a changed unit from the ordinary differences between patients.
+
+A change is reported only when it is both large and very unlikely to be chance.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from sepsis_cds.cds_service.monitoring.periods import Inputs
+from sepsis_cds.models.timeline import Floats
+
+LEAST_USUAL_PATIENTS = 15
+LEAST_SIGMAS = 4.0  # about 1 in 16,000 comparisons by chance
+MOST_COVERAGE_KEPT = 0.4  # of the usual coverage
+LEAST_SEPARATION = 0.75  # the chance that a new value lies on one side of a usual one
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One variable in one period, beside the usual: the earlier weeks in which it had no fault."""
+
+    coverage: float
+    median: float | None
+    usual_coverage: float | None = None
+    usual_median: float | None = None
+    fault: Literal["missing", "shifted"] | None = None
+
+
+def follow(name: str, weeks: Sequence[Inputs], latest: Inputs) -> list[Reading | None]:
+    """A reading for each week and then for `latest`, which lies within the last of them.
+
+    None stands for a period without patients.
+    """
+    usual: list[Inputs] = []
+    readings = []
+    for week in weeks[:-1]:
+        readings.append(reading := _compare(name, week, usual))
+        if reading and not reading.fault:
+            usual.append(week)
+    return [*readings, _compare(name, weeks[-1], usual), _compare(name, latest, usual)]
+
+
+def _compare(name: str, period: Inputs, usual: Sequence[Inputs]) -> Reading | None:
+    if not period.patients:
+        return None
+    values, coverage = _values(name, [period]), period.covered.get(name, 0) / period.patients
+    usual_patients = sum(week.patients for week in usual)
+    if usual_patients < LEAST_USUAL_PATIENTS:
+        return Reading(coverage, _median(values))
+    usual_values = _values(name, usual)
+    usual_coverage = sum(week.covered.get(name, 0) for week in usual) / usual_patients
+    fault: Literal["missing", "shifted"] | None = None
+    if _has_thinned(coverage, period.patients, usual_coverage, usual_patients):
+        fault = "missing"
+    elif _has_shifted(values, usual_values):
+        fault = "shifted"
+    return Reading(coverage, _median(values), usual_coverage, _median(usual_values), fault)
+
+
+def _has_thinned(share: float, patients: int, usual_share: float, usual_patients: int) -> bool:
+    """The likelihood-ratio test of two proportions, which holds up in a small unit."""
+    if share >= MOST_COVERAGE_KEPT * usual_share:
+        return False
+    pooled = (share * patients + usual_share * usual_patients) / (patients + usual_patients)
+    evidence = patients * _divergence(share, pooled)
+    evidence += usual_patients * _divergence(usual_share, pooled)
+    return 2 * evidence >= LEAST_SIGMAS**2
+
+
+def _divergence(share: float, expected: float) -> float:
+    pairs = ((share, expected), (1 - share, 1 - expected))
+    return sum(seen * math.log(seen / wanted) for seen, wanted in pairs if seen > 0)
+
+
+def _has_shifted(values: Floats, usual: Floats) -> bool:
+    """The Mann-Whitney test, which needs no assumption about a variable's distribution."""
+    if not len(values) or len(usual) < LEAST_USUAL_PATIENTS:
+        return False
+    ranks = np.searchsorted(usual, values, "left") + np.searchsorted(usual, values, "right")
+    distance = abs(float(ranks.mean()) / (2 * len(usual)) - 0.5)
+    error = math.sqrt((len(values) + len(usual) + 1) / (12 * len(values) * len(usual)))
+    return distance >= max(LEAST_SEPARATION - 0.5, LEAST_SIGMAS * error)
+
+
+def _values(name: str, periods: Sequence[Inputs]) -> Floats:
+    return np.sort(np.concatenate([period.values.get(name, []) for period in periods]))
+
+
+def _median(ordered: Floats) -> float | None:
+    return float(ordered[len(ordered) // 2]) if len(ordered) else None

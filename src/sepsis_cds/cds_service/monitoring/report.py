@@ -1,0 +1,117 @@
+"""Each unit's report. Its cost depends on the weeks shown, not on the age of the database."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from sepsis_cds.cds_service.monitoring import drift
+from sepsis_cds.cds_service.monitoring.periods import (
+    OFF_CENSUS,
+    Alerts,
+    Inputs,
+    Scores,
+    read_alerts,
+    read_inputs,
+    read_scores,
+)
+from sepsis_cds.cds_service.service import Service
+from sepsis_cds.models.timeline import HOUR, hour_of
+from sepsis_cds.models.variables import VARIABLES
+
+WEEKS = 13
+WEEK_HOURS = 7 * 24
+LATEST_HOURS = 3
+SAMPLE_EVERY_HOURS = 7  # meets every hour of the day once a week
+_FIRST_MONDAY = 4 * 24  # in hours since the Unix epoch
+
+
+@dataclass(frozen=True)
+class Week:
+    monday: datetime
+    scores: Scores
+    alerts: Alerts
+
+    @property
+    def patient_days(self) -> float:
+        return self.scores.hours / 24
+
+    @property
+    def alert_rate(self) -> float | None:
+        """Per 100 patient-days."""
+        return 100 * self.alerts.opened / self.patient_days if self.patient_days else None
+
+
+@dataclass(frozen=True)
+class Report:
+    unit: str
+    weeks: list[Week]  # oldest first, up to the present one
+    inputs: dict[str, list[drift.Reading | None]]  # for each week, and then for the latest hours
+    is_silent: bool  # nobody was assessed in the latest hours
+
+    @property
+    def faults(self) -> dict[str, drift.Reading]:
+        """Those of the latest hours or the present week, by variable."""
+        return {
+            name: reading
+            for name, readings in self.inputs.items()
+            for reading in readings[-2:]
+            if reading and reading.fault
+        }
+
+    @property
+    def reasons(self) -> list[str | None]:
+        """For overriding an alert, the commonest first."""
+        total: Counter[str | None] = sum((week.alerts.reasons for week in self.weeks), Counter())
+        return [reason for reason, _ in total.most_common()]
+
+    @property
+    def has_usual(self) -> bool:
+        latest = (reading for readings in self.inputs.values() for reading in readings[-2:])
+        return any(reading and reading.usual_coverage is not None for reading in latest)
+
+
+class Monitor:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._finished_week = lru_cache(WEEKS)(self._read_week)  # such a week no longer changes
+
+    def reports(self) -> list[Report]:
+        hour = hour_of(self._service.clock())
+        monday = hour - (hour - _FIRST_MONDAY) % WEEK_HOURS
+        starts = range(monday - (WEEKS - 1) * WEEK_HOURS, monday + 1, WEEK_HOURS)
+        read = {}
+        for start in starts:
+            is_finished = start + WEEK_HOURS + LATEST_HOURS <= hour
+            read[start] = (self._finished_week if is_finished else self._read_week)(start)
+        with self._service.database.read() as connection:
+            alerts = read_alerts(connection, starts)
+            latest = read_inputs(connection, range(hour - LATEST_HOURS + 1, hour + 1))
+
+        reports = []
+        units = {unit for _, scores in read.values() for unit in scores}
+        for unit in sorted(units, key=lambda unit: (unit == OFF_CENSUS, unit)):
+            first = next(start for start in starts if unit in read[start][1])
+            weeks, sampled = [], []
+            for start in starts[starts.index(first) :]:
+                inputs, scores = read[start]
+                sampled.append(inputs.get(unit, Inputs()))
+                opened = alerts.get((unit, start), Alerts())
+                day = datetime.fromtimestamp(start * HOUR, UTC)
+                weeks.append(Week(day, scores.get(unit, Scores()), opened))
+            now = latest.get(unit, Inputs())
+            seen = {name for period in (*sampled, now) for name in period.values}
+            followed = {
+                v.name: drift.follow(v.name, sampled, now) for v in VARIABLES if v.name in seen
+            }
+            reports.append(Report(unit, weeks, followed, unit != OFF_CENSUS and not now.patients))
+        return reports
+
+    def _read_week(self, start: int) -> tuple[dict[str, Inputs], dict[str, Scores]]:
+        service, hours = self._service, range(start, start + WEEK_HOURS)
+        thresholds = (
+            s.policy.open_at for s in (service.scorer, service.candidate or service.scorer)
+        )
+        with service.database.read() as connection:
+            inputs = read_inputs(connection, hours[::SAMPLE_EVERY_HOURS])
+            return inputs, read_scores(connection, hours, *thresholds)

@@ -1,0 +1,67 @@
+// Keeps the page current, and says so plainly when it cannot.
+
+const main = document.getElementById("main");
+const offline = document.getElementById("offline");
+const announcer = document.getElementById("announcer");
+const interval = main.dataset.refresh * 1000;
+const TIMEOUT = 25_000;
+const NO_LONGER_ALLOWED = [401, 403, 404];
+
+let shown = main.innerHTML;
+let refreshedAt = Date.now();
+let busy = false;
+let pressedAt = 0;
+
+const summary = () => document.getElementById("summary")?.textContent.replace(/\s+/g, " ");
+
+function replaceContent(html) {
+  const before = summary();
+  const focused = document.activeElement.id;
+  const opened = [...main.querySelectorAll("details[open]")].map(({ id }) => id);
+  const scrolled = [...main.querySelectorAll(".scrolls")].map((box) => [box.id, box.scrollLeft]);
+  main.innerHTML = shown = html;
+  for (const id of opened) document.getElementById(id)?.setAttribute("open", "");
+  for (const [id, left] of scrolled) document.getElementById(id)?.scrollTo({ left });
+  document.getElementById(focused)?.focus({ preventScroll: true });
+  if (summary() !== before) announcer.textContent = summary();
+}
+
+function markOffline(isOffline) {
+  if (isOffline === document.body.classList.contains("offline")) return;
+  document.body.classList.toggle("offline", isOffline);
+  const since = document.getElementById("updated")?.textContent;
+  offline.textContent = isOffline
+    ? `Out of date: this page has not updated since ${since}. Scores are hidden until it does.`
+    : "";
+}
+
+async function refresh() {
+  if (busy || document.hidden) return;
+  // After sleep or a spell in the background, the old scores must not outlast the wait for new ones.
+  if (Date.now() - refreshedAt > interval + TIMEOUT) markOffline(true);
+  busy = true;
+  try {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT) });
+    if (NO_LONGER_ALLOWED.includes(response.status)) {
+      main.replaceChildren();
+      return location.reload();
+    }
+    if (!response.ok) return markOffline(true);
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const html = page.getElementById("main").innerHTML;
+    // Replacing a button while it is pressed would swallow the click.
+    await new Promise((resume) => setTimeout(resume, pressedAt + 500 - Date.now()));
+    if (html !== shown) replaceContent(html);
+    refreshedAt = Date.now();
+    markOffline(false);
+  } catch {
+    markOffline(true);
+  } finally {
+    busy = false;
+  }
+}
+
+setInterval(refresh, interval);
+document.addEventListener("visibilitychange", refresh);
+addEventListener("pageshow", (event) => event.persisted && refresh());
+addEventListener("pointerdown", () => (pressedAt = Date.now()));

@@ -1,0 +1,59 @@
+"""Who is looking, and which patients they may see."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+
+from sepsis_cds.cds_service.service import Service
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.errors import FhirError
+from sepsis_cds.fhir_adapters.lookups import read_if_present, search_by_id
+
+RECHECK_SECONDS = 60  # how long the FHIR server's word on a token's reach is trusted
+_CHECK_DEADLINE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """One of `patient_id`, `access_token`, `units` and `sees_all` grants patients."""
+
+    actor: str  # as the audit log names them
+    name: str
+    may_monitor: bool = False
+    patient_id: str | None = None
+    access_token: str | None = field(default=None, repr=False)
+    units: tuple[str, ...] = ()
+    sees_all: bool = False
+    csrf_token: str = field(default_factory=secrets.token_urlsafe, repr=False)
+
+    def visible(self, service: Service, unit_by_patient: Mapping[str, str | None]) -> set[str]:
+        if self.access_token:
+            period = time.monotonic() // RECHECK_SECONDS
+            return set(_readable(service, self.access_token, frozenset(unit_by_patient), period))
+        return {
+            patient_id
+            for patient_id, unit in unit_by_patient.items()
+            if self.sees_all or patient_id == self.patient_id or unit in self.units
+        }
+
+
+@lru_cache(maxsize=256)
+def _readable(service: Service, token: str, ids: frozenset[str], _period: float) -> frozenset[str]:
+    client = service.fhir.for_request(token, _CHECK_DEADLINE_SECONDS)
+    if found := search_by_id(client, "Patient", ids):
+        return frozenset(found)
+    # Some servers refuse a whole search for one forbidden patient, or every search.
+    with ThreadPoolExecutor(service.settings.fhir_connections) as pool:
+        return frozenset(filter(None, pool.map(partial(_read, client), ids)))
+
+
+def _read(client: FhirClient, patient_id: str) -> str | None:
+    try:
+        return patient_id if read_if_present(client, "Patient", patient_id) else None
+    except FhirError as error:
+        if error.status != 403:
+            raise
+        return None
