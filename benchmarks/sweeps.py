@@ -1,0 +1,94 @@
+"""Sweeps of real patients on HAPI, beside only downloading what they download."""
+
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from unittest.mock import patch
+
+import urllib3
+
+from sepsis_cds.cds_service.service import Service
+from sepsis_cds.cds_service.settings import Settings
+from sepsis_cds.cds_service.sweep import sweep_now
+from sepsis_cds.cds_service.write_back import drain_outbox
+from sepsis_cds.fhir_adapters.changes import OVERLAP_SECONDS
+from sepsis_cds.fhir_adapters.client import FhirClient
+from sepsis_cds.fhir_adapters.replay import load, replay
+from sepsis_cds.fhir_adapters.replay_resources import hour_observations
+from sepsis_cds.fhir_adapters.transport import Transport
+
+TENTH, REST = "benchmark-tenth", "benchmark-rest"
+
+
+def admit(stays, fhir_url):
+    """Load the stays, unless an earlier run did, and return the time at which they end."""
+    client = FhirClient(fhir_url, timeout=600)
+    others = [stay for position, stay in enumerate(stays) if position % 10]
+    if not list(client.search("Encounter", {"_id": f"{others[-1].stay}-stay"})):
+        end = datetime.now(UTC).replace(microsecond=0)
+        replay(stays[::10], client, end=end, location_id=TENTH)
+        replay(others, client, end=end, location_id=REST)
+    start = client.read("Encounter", f"{others[-1].stay}-stay")["period"]["start"]
+    return datetime.fromisoformat(start).timestamp() + (len(others[-1]) - 1) * 3600
+
+
+def sweeps(stays, folder, fhir_url):
+    now = admit(stays, fhir_url) + 60
+    time.sleep(OVERLAP_SECONDS)  # or the loading would count as new data
+
+    def new_service(*units):
+        settings = Settings(
+            fhir_url=fhir_url,
+            icu_locations=units,
+            database_url=f"sqlite:///{folder}/{uuid.uuid4()}.db",
+            fhir_timeout_seconds=120,
+        )
+        return Service(settings, clock=lambda: now)
+
+    def sweep(service):
+        started, cpu = time.perf_counter(), time.process_time()
+        report = sweep_now(service)
+        if report.failed:
+            raise RuntimeError(f"The sweep failed: {report.failures}")
+        return {
+            "beds checked": report.checked,
+            "s": round(time.perf_counter() - started, 2),
+            "our CPU, s": round(time.process_time() - cpu, 2),
+        }
+
+    with patch.object(Transport, "send", autospec=True, side_effect=Transport.send) as send:
+        sweep(new_service(TENTH, REST))  # also warms HAPI up
+    requests = [(call.args[2], call.args[3]) for call in send.call_args_list]
+    small, whole = new_service(TENTH), new_service(TENTH, REST)
+    download = _download(requests, whole.settings.fhir_connections)
+    tenth, first = sweep(small), sweep(whole)
+
+    for stay in stays[::10]:
+        vitals = hour_observations(stay, -1, datetime.fromtimestamp(now, UTC))
+        load(whole.fhir, [new | {"id": f"n{uuid.uuid4().hex}"} for new in vitals])
+    later = sweep(whole)
+
+    started = time.perf_counter()
+    written = drain_outbox(small)["written"]
+    return {
+        "download only": download,
+        "first sweep": first | {"times the download": round(first["s"] / download["s"], 2)},
+        "later sweep": later | {"share of the first": round(later["s"] / first["s"], 2)},
+        "a tenth of the beds": tenth | {"ratio": round(first["s"] / tenth["s"], 1)},
+        "results written a second": round(written / (time.perf_counter() - started)),
+    }
+
+
+def _download(requests, connections):
+    pool = urllib3.PoolManager(maxsize=connections)
+
+    def size(request):
+        url, headers = request
+        return len(pool.request("GET", url, headers=headers).data)
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(connections) as threads:
+        total = sum(threads.map(size, requests))
+    seconds = round(time.perf_counter() - started, 2)
+    return {"requests": len(requests), "MB": round(total / 1e6), "s": seconds}
