@@ -8,6 +8,7 @@ from fhir.resources.R4B.servicerequest import ServiceRequest
 from sepsis_cds.cds_service import wording
 from sepsis_cds.cds_service.cards import EXTENSION
 from sepsis_cds.cds_service.store.tables import episodes, outbox, patient_hours
+from sepsis_cds.fhir_adapters.client import FhirClient
 from sepsis_cds.models.synthetic import synthetic_icu
 from sepsis_cds.models.timeline import HOUR
 from tests.support.ward import ILL, WELL, Ward, bundle, prefetched, stay
@@ -56,6 +57,14 @@ def test_suggestions_are_drafts_of_what_is_not_yet_ordered(ward):
     ]
     ward.restart(orders=[{"label": "Lactate", "code": "32693-4"}])
     assert not {"suggestions", "selectionBehavior"} & ward.view(RISING, orders=lactate).keys()
+
+
+def test_hapi_validates_the_draft_orders(ward, hapi_url):
+    hapi = FhirClient(hapi_url, timeout=300)
+    drafts = [s["actions"][0]["resource"] for s in ward.view(RISING)["suggestions"]]
+    outcomes = [hapi.request("POST", "ServiceRequest/$validate", draft).json() for draft in drafts]
+    severities = {issue["severity"] for outcome in outcomes for issue in outcome["issue"]}
+    assert (len(drafts), severities & {"error", "fatal"}) == (2, set())
 
 
 @pytest.mark.parametrize(

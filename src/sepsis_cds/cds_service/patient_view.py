@@ -15,6 +15,8 @@ from sepsis_cds.fhir_adapters.chart import Chart, Visit
 from sepsis_cds.fhir_adapters.prefetch import MissingData, chart_for_hook
 
 _BED = select(beds.c.encounter_id, beds.c.unit).where(beds.c.patient_id == bindparam("patient"))
+_ANY_ICU_PLACE = select(icu_locations.c.id).limit(1)
+_ICU_PLACE_AMONG = _ANY_ICU_PLACE.where(icu_locations.c.id.in_(bindparam("ids")))
 
 
 def answer(service: Service, request: HookRequest, client_name: str) -> list[Json]:
@@ -101,6 +103,6 @@ def _is_outside_icu(connection: Connection, subject: Subject, visit: Visit) -> b
         return True
     if not subject.is_ours or not visit.location_ids:
         return False
-    known = select(icu_locations.c.id).limit(1)
-    here = known.where(icu_locations.c.id.in_(visit.location_ids))
-    return not connection.execute(here).first() and connection.execute(known).first() is not None
+    if connection.execute(_ANY_ICU_PLACE).first() is None:
+        return False
+    return connection.execute(_ICU_PLACE_AMONG, {"ids": visit.location_ids}).first() is None
