@@ -142,7 +142,8 @@ def _links(settings: Settings, subject: Subject) -> list[Json]:
     if settings.smart_client_id:
         return [link | {"type": "smart", "url": f"{settings.base_url}/launch"}]
     page = link | {"type": "absolute", "url": f"{settings.base_url}/patients/{subject.patient_id}"}
-    return [page] if settings.oidc_client_id or settings.is_demo else []
+    # A login by OpenID Connect sees units, and so only patients on the census.
+    return [page] if settings.is_demo or (settings.oidc_client_id and subject.unit) else []
 
 
 def _suggestion(order: Order, patient_id: str, encounter_id: str | None) -> Json:

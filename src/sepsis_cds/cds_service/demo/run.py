@@ -62,6 +62,7 @@ def run_demo(port: int, data: Path | None) -> None:
         stack.enter_context(_serving(app, listener))
         _welcome(service.settings, icu, ehr)
         stack.callback(start_scheduler(service).shutdown)
+        stack.callback(service.stopping.set)
         _play(service, icu, ehr, stops)
     click.echo("Stopped.")
 

@@ -13,6 +13,8 @@ import numpy as np
 from sepsis_cds.cds_service.monitoring.periods import Inputs
 from sepsis_cds.models.timeline import Floats
 
+Fault = Literal["missing", "shifted"]
+FAULTS: tuple[Fault, ...] = ("missing", "shifted")
 LEAST_USUAL_PATIENTS = 15
 LEAST_SIGMAS = 4.0  # about 1 in 16,000 comparisons by chance
 MOST_COVERAGE_KEPT = 0.4  # of the usual coverage
@@ -27,7 +29,7 @@ class Reading:
     median: float | None
     usual_coverage: float | None = None
     usual_median: float | None = None
-    fault: Literal["missing", "shifted"] | None = None
+    fault: Fault | None = None
 
 
 def follow(name: str, weeks: Sequence[Inputs], latest: Inputs) -> list[Reading | None]:
@@ -36,39 +38,42 @@ def follow(name: str, weeks: Sequence[Inputs], latest: Inputs) -> list[Reading |
     None stands for a period without patients.
     """
     usual: list[Inputs] = []
-    readings = []
-    for week in weeks[:-1]:
-        readings.append(reading := _compare(name, week, usual))
-        if reading and not reading.fault:
-            usual.append(week)
-    return [*readings, _compare(name, weeks[-1], usual), _compare(name, latest, usual)]
+    readings: list[Reading | None] = []
+    fault = None
+    for period in (*weeks, latest):
+        reading = _compare(name, period, usual, fault) if period.patients else None
+        readings.append(reading)
+        fault = reading.fault if reading else fault
+        if not fault and len(readings) < len(weeks):
+            usual.append(period)
+    return readings
 
 
-def _compare(name: str, period: Inputs, usual: Sequence[Inputs]) -> Reading | None:
-    if not period.patients:
-        return None
+def _compare(name: str, period: Inputs, usual: Sequence[Inputs], before: Fault | None) -> Reading:
+    """A fault that was there `before` needs no new proof, which a young week could not give."""
     values, coverage = _values(name, [period]), period.covered.get(name, 0) / period.patients
     usual_patients = sum(week.patients for week in usual)
     if usual_patients < LEAST_USUAL_PATIENTS:
         return Reading(coverage, _median(values))
     usual_values = _values(name, usual)
     usual_coverage = sum(week.covered.get(name, 0) for week in usual) / usual_patients
-    fault: Literal["missing", "shifted"] | None = None
-    if _has_thinned(coverage, period.patients, usual_coverage, usual_patients):
-        fault = "missing"
-    elif _has_shifted(values, usual_values):
-        fault = "shifted"
+    sigmas = {
+        "missing": _thinning(coverage, period.patients, usual_coverage, usual_patients),
+        "shifted": _shift(values, usual_values),
+    }
+    found = (kind for kind in FAULTS if sigmas[kind] > (0 if kind == before else LEAST_SIGMAS))
+    fault = next(found, None)
     return Reading(coverage, _median(values), usual_coverage, _median(usual_values), fault)
 
 
-def _has_thinned(share: float, patients: int, usual_share: float, usual_patients: int) -> bool:
-    """The likelihood-ratio test of two proportions, which holds up in a small unit."""
+def _thinning(share: float, patients: int, usual_share: float, usual_patients: int) -> float:
+    """A large fall in sigmas, by the likelihood-ratio test, which holds up in a small unit."""
     if share >= MOST_COVERAGE_KEPT * usual_share:
-        return False
+        return 0
     pooled = (share * patients + usual_share * usual_patients) / (patients + usual_patients)
     evidence = patients * _divergence(share, pooled)
     evidence += usual_patients * _divergence(usual_share, pooled)
-    return 2 * evidence >= LEAST_SIGMAS**2
+    return math.sqrt(2 * evidence)
 
 
 def _divergence(share: float, expected: float) -> float:
@@ -76,14 +81,14 @@ def _divergence(share: float, expected: float) -> float:
     return sum(seen * math.log(seen / wanted) for seen, wanted in pairs if seen > 0)
 
 
-def _has_shifted(values: Floats, usual: Floats) -> bool:
-    """The Mann-Whitney test, which needs no assumption about a variable's distribution."""
+def _shift(values: Floats, usual: Floats) -> float:
+    """A large shift in sigmas, by the Mann-Whitney test, which assumes no distribution."""
     if not len(values) or len(usual) < LEAST_USUAL_PATIENTS:
-        return False
+        return 0
     ranks = np.searchsorted(usual, values, "left") + np.searchsorted(usual, values, "right")
     distance = abs(float(ranks.mean()) / (2 * len(usual)) - 0.5)
     error = math.sqrt((len(values) + len(usual) + 1) / (12 * len(values) * len(usual)))
-    return distance >= max(LEAST_SEPARATION - 0.5, LEAST_SIGMAS * error)
+    return distance / error if distance >= LEAST_SEPARATION - 0.5 else 0
 
 
 def _values(name: str, periods: Sequence[Inputs]) -> Floats:

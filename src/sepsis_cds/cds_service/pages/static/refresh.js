@@ -9,6 +9,7 @@ const NO_LONGER_ALLOWED = [401, 403, 404];
 
 let shown = main.innerHTML;
 let refreshedAt = Date.now();
+let triedAt = Date.now();
 let busy = false;
 let pressedAt = 0;
 
@@ -36,10 +37,8 @@ function markOffline(isOffline) {
 }
 
 async function refresh() {
-  if (busy || document.hidden) return;
-  // After sleep or a spell in the background, the old scores must not outlast the wait for new ones.
-  if (Date.now() - refreshedAt > interval + TIMEOUT) markOffline(true);
   busy = true;
+  triedAt = Date.now();
   try {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT) });
     if (NO_LONGER_ALLOWED.includes(response.status)) {
@@ -61,7 +60,9 @@ async function refresh() {
   }
 }
 
-setInterval(refresh, interval);
-document.addEventListener("visibilitychange", refresh);
-addEventListener("pageshow", (event) => event.persisted && refresh());
+// By the wall clock, since timers stand still while a tablet sleeps.
+setInterval(() => {
+  if (Date.now() - refreshedAt > interval + TIMEOUT) markOffline(true);
+  if (Date.now() - triedAt >= interval && !busy && !document.hidden) refresh();
+}, 250);
 addEventListener("pointerdown", () => (pressedAt = Date.now()));
