@@ -55,8 +55,9 @@ class Server:
     def observations(self, **params):
         return self.find("Observation", patient=self.patient, **params)
 
-    def bundle(self, kind, *entries):
-        return self.call("POST", "", {"resourceType": "Bundle", "type": kind, "entry": entries})
+    def transaction(self, *entries):
+        bundle = {"resourceType": "Bundle", "type": "transaction", "entry": entries}
+        return self.call("POST", "", bundle)
 
     def updated(self, reference):
         return self.call("GET", reference).json()["meta"]["lastUpdated"]
@@ -163,8 +164,7 @@ def test_a_transaction_resolves_references_between_its_entries(server):
     urn, key = f"urn:uuid:{uuid.uuid4()}", unique()
     patient = {"resourceType": "Patient", "identifier": [{"system": SYSTEM, "value": key}]}
     for expected in ([201, 201], [201, 200]):
-        response = server.bundle(
-            "transaction",
+        response = server.transaction(
             entry("POST", "RiskAssessment", assessment(server, unique()) | {"subject": to(urn)}),
             entry("POST", "Patient", patient, ifNoneExist=f"identifier={SYSTEM}|{key}")
             | {"fullUrl": urn},
@@ -176,8 +176,7 @@ def test_a_transaction_resolves_references_between_its_entries(server):
 
 def test_a_failed_transaction_changes_nothing(server):
     kept = server.observe()
-    response = server.bundle(
-        "transaction",
+    response = server.transaction(
         entry("DELETE", kept),
         entry("POST", "RiskAssessment", assessment(server, unique())),
         entry("PUT", "Patient/not_an_id!", {"resourceType": "Patient", "id": "not_an_id!"}),
@@ -185,19 +184,6 @@ def test_a_failed_transaction_changes_nothing(server):
     assert response.status_code == 400
     assert server.observations() == [kept]
     assert server.find("RiskAssessment", patient=server.patient) == []
-
-
-def test_batch_entries_fail_alone(server):
-    observation = server.observe()
-    response = server.bundle(
-        "batch",
-        entry("GET", f"Patient/{unique()}"),
-        entry("POST", "RiskAssessment", assessment(server, unique())),
-        entry("GET", f"Observation?patient={server.patient}"),
-    )
-    assert statuses(response) == [404, 201, 200]
-    found = response.json()["entry"][2]["resource"]["entry"]
-    assert [e["resource"]["id"] for e in found] == [bare(observation)]
 
 
 def test_pages_hold_every_result_once_and_in_order(server):
@@ -308,10 +294,7 @@ def test_a_unit_leads_to_its_beds_encounters_and_patients(server):
     assert server.find("Location", partof=unit) == [bed]
     assert server.find("Encounter", location=unit) == []
     assert server.find("Encounter", location=bed, date="ge2024-06-01") == [current]
-    found = server.find(
-        "Encounter", location=f"{unit},{bed}", status="in-progress", _include="Encounter:patient"
-    )
-    assert found == [current, server.patient]
+    assert server.find("Encounter", location=f"{unit},{bed}", status="in-progress") == [current]
     assert server.find("Observation", encounter=current) == [observation]
 
 

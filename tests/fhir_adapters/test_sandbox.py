@@ -73,7 +73,7 @@ def test_twin_conditional_creates_in_a_transaction_share_one_resource(http):
     )
     assert http.post("/fhir", json=bundle).status_code == 200
     (patient,) = ids_in(http.get("/fhir/Patient"))
-    assert ids_in(http.get("/fhir/Flag?_include=Flag:patient")) == ["f", patient]
+    assert ids_in(http.get(f"/fhir/Flag?patient={patient}")) == ["f"]
 
 
 def test_racing_conditional_creates_write_once():
@@ -133,6 +133,6 @@ def test_an_odd_resource_is_served_as_it_was_sent(fields):
     http = create_sandbox().test_client()
     sent = {"resourceType": "Observation", "id": "odd", **fields}
     assert http.put("/fhir/Observation/odd", json=sent).status_code == 201
-    (entry,) = http.get("/fhir/Observation?_sort=date&_include=Observation:subject").json["entry"]
+    (entry,) = http.get("/fhir/Observation?_sort=date").json["entry"]
     del entry["resource"]["meta"]
     assert entry["resource"] == sent

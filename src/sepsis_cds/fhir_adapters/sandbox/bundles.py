@@ -1,12 +1,12 @@
-"""Batches, whose entries fail alone, and transactions, whose entries fail together."""
+"""Transactions, whose entries fail together."""
 
 import uuid
 from http import HTTPStatus
 from typing import Any
 
-from werkzeug.exceptions import BadRequest, HTTPException
+from werkzeug.exceptions import BadRequest
 
-from sepsis_cds.fhir_adapters.sandbox.interactions import Call, Interactions, Reply, outcome
+from sepsis_cds.fhir_adapters.sandbox.interactions import Call, Interactions, Reply
 from sepsis_cds.fhir_adapters.sandbox.parameters import PARAMETERS, Json
 
 _TRANSACTION_ORDER = ("DELETE", "POST", "PUT", "GET")
@@ -14,25 +14,13 @@ _TRANSACTION_ORDER = ("DELETE", "POST", "PUT", "GET")
 
 def process_bundle(server: Interactions, bundle: Any, base: str) -> Json:
     match bundle:
-        case {"resourceType": "Bundle", "type": "batch" | "transaction" as kind} if isinstance(
+        case {"resourceType": "Bundle", "type": "transaction"} if isinstance(
             entries := bundle.get("entry", []), list
         ):
-            process = _batch if kind == "batch" else _transaction
-            responses = process(server, entries, base)
-            answer = {"resourceType": "Bundle", "type": f"{kind}-response"}
+            responses = _transaction(server, entries, base)
+            answer = {"resourceType": "Bundle", "type": "transaction-response"}
             return {**answer, "entry": responses} if responses else answer
-    raise BadRequest("Send a Bundle of type batch or transaction, with a list of entries.")
-
-
-def _batch(server: Interactions, entries: list[Any], base: str) -> list[Json]:
-    responses = []
-    for entry in entries:
-        try:
-            responses.append(_response(server.answer(_call(entry), base)))
-        except HTTPException as error:
-            failure = {"status": _status(error.code or 400), "outcome": outcome(error.description)}
-            responses.append({"response": failure})
-    return responses
+    raise BadRequest("Send a Bundle of type transaction, with a list of entries.")
 
 
 def _transaction(server: Interactions, entries: list[Any], base: str) -> list[Json]:
@@ -91,11 +79,7 @@ def _resolve_references(resource: Any, targets: dict[str, str]) -> None:
 
 
 def _response(reply: Reply) -> Json:
-    response = {"status": _status(reply.status)}
+    response = {"status": f"{reply.status} {HTTPStatus(reply.status).phrase}"}
     if version := reply.version:
         response |= {"location": f"{version.path}/_history/{version.number}", "etag": version.etag}
     return {"response": response} | ({"resource": reply.resource} if reply.resource else {})
-
-
-def _status(code: int) -> str:
-    return f"{code} {HTTPStatus(code).phrase}"

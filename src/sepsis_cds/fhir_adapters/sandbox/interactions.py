@@ -41,7 +41,7 @@ class Reply(NamedTuple):
 class Interactions:
     def __init__(self) -> None:
         self.store = Store()
-        self._pager = Pager(self.store)
+        self._pager = Pager()
 
     def answer(self, call: Call, base: str) -> Reply:
         parts, query = call.parts, call.query
@@ -138,7 +138,7 @@ def _capabilities(base: str) -> Json:
         }
         for type_, parameters in PARAMETERS.items()
     ]
-    bundles = [{"code": "transaction"}, {"code": "batch"}]
+    transactions = [{"code": "transaction"}]
     return {
         "resourceType": "CapabilityStatement",
         "status": "active",
@@ -148,5 +148,5 @@ def _capabilities(base: str) -> Json:
         "implementation": {"description": "An in-memory FHIR server", "url": base},
         "fhirVersion": "4.0.1",
         "format": ["application/fhir+json", "json"],
-        "rest": [{"mode": "server", "resource": resources, "interaction": bundles}],
+        "rest": [{"mode": "server", "resource": resources, "interaction": transactions}],
     }

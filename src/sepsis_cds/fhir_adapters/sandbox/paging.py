@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 import orjson
 from werkzeug.exceptions import BadRequest, Gone
 
-from sepsis_cds.fhir_adapters.sandbox.parameters import PARAMETERS, Json, terms
+from sepsis_cds.fhir_adapters.sandbox.parameters import Json
 from sepsis_cds.fhir_adapters.sandbox.search import Query
-from sepsis_cds.fhir_adapters.sandbox.store import Store, Version
+from sepsis_cds.fhir_adapters.sandbox.store import Version
 
 DEFAULT_PAGE_SIZE = 20
 MAX_PAGE_SIZE = 1000
@@ -27,8 +27,7 @@ class Result(NamedTuple):
 class Pager:
     """Later pages come from the first page's result, so that a write between pages shifts none."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self._results: OrderedDict[str, Result] = OrderedDict()
 
     def first_page(self, result: Result, base: str) -> Json:
@@ -60,25 +59,8 @@ class Pager:
             bundle["entry"] = [_history_entry(version, base) for version in page]
         else:
             elements = query.get("_elements")
-            bundle["entry"] = [_search_entry(version, base, "match", elements) for version in page]
-            for version in self._included(page, query.getlist("_include")):
-                bundle["entry"].append(_search_entry(version, base, "include", None))
+            bundle["entry"] = [_search_entry(version, base, elements) for version in page]
         return bundle
-
-    def _included(self, page: list[Version], includes: list[str]) -> list[Version]:
-        found = {}
-        for include in includes:
-            source, name, *_ = f"{include}:".split(":")
-            parameter = PARAMETERS.get(source, {}).get(name)
-            if not parameter or parameter.kind != "reference":
-                raise BadRequest(f"Cannot include '{include}'. Write it as Encounter:patient.")
-            for version in page:
-                for term in terms(version.resource(), parameter):
-                    type_, _slash, id_ = term.partition("/")
-                    target = self._store.latest.get(type_, {}).get(id_)
-                    if target and target.body:
-                        found[term] = target
-        return list(found.values())
 
 
 def _number(query: Query, name: str, default: int) -> int:
@@ -88,7 +70,7 @@ def _number(query: Query, name: str, default: int) -> int:
     return int(text)
 
 
-def _search_entry(version: Version, base: str, mode: str, elements: str | None) -> Json:
+def _search_entry(version: Version, base: str, elements: str | None) -> Json:
     resource: Any = orjson.Fragment(version.body or b"")
     if elements:
         # "value" names valueQuantity, valueString and the other choices too.
@@ -98,7 +80,7 @@ def _search_entry(version: Version, base: str, mode: str, elements: str | None) 
             for field, value in version.resource().items()
             if any(field == k or (field.startswith(k) and field[len(k)].isupper()) for k in kept)
         }
-    return {"fullUrl": f"{base}/{version.path}", "resource": resource, "search": {"mode": mode}}
+    return {"fullUrl": f"{base}/{version.path}", "resource": resource, "search": {"mode": "match"}}
 
 
 def _history_entry(version: Version, base: str) -> Json:

@@ -13,7 +13,7 @@ from sepsis_cds.fhir_adapters.sandbox.store import Store, Version
 
 Query = MultiDict[str, str]
 
-_RESULT_PARAMETERS = {"_count", "_elements", "_format", "_include", "_sort", "_summary", "_total"}
+_RESULT_PARAMETERS = {"_count", "_elements", "_format", "_sort", "_summary", "_total"}
 
 # Each takes the time that a resource covers, then the time that the query names.
 _COMPARISONS: dict[str, Callable[[Span, Span], bool]] = {
