@@ -4,7 +4,9 @@ import pytest
 
 from sepsis_cds.fhir_adapters.mapping import LOINC, CodeMap
 from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.variables import VARIABLES
 from tests.support.resources import SNOMED, bundle, chart_of, concept, observation, values_of
+from tests.support.servers import REPOSITORY
 
 LOCAL = "urn:site:flowsheet"
 
@@ -72,3 +74,12 @@ def test_bad_settings_name_their_cause(load, tmp_path):
         load([1])
     with pytest.raises(InputError, match="both Heart rate and Respiratory rate"):
         load(concept_map(("r", {"code": "8867-4"}), ("r", {"code": "9279-1"})))
+
+
+def test_the_manual_lists_every_code_unit_and_range():
+    manual = (REPOSITORY / "docs" / "fhir-data.md").read_text()
+    for row in VARIABLES:
+        others = ", ".join(f"`{unit}`" for unit in row.conversions)
+        plausible = "{:g} to {:g}".format(*row.plausible)
+        cells = (f"`{row.name}`", row.label, ", ".join(row.codes), f"`{row.unit}`", others)
+        assert f"| {' | '.join(cells)} | {plausible} |" in manual
