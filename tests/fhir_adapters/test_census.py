@@ -284,6 +284,7 @@ def test_a_thousand_beds_take_few_requests(server):
         'ID,Name\n007,"Synthetic, 01"\na.b,\n',
         "FHIR ID\n007\na.b\n",
         "007\npatient\na.b\n",
+        'Census,\npatient,note\n007,"two\nlines"\na.b,\n',
         "Patient,FHIR ID\nSynthetic 01,007\nPatient,FHIR ID\nSynthetic 02,a.b\n",
     ],
 )
@@ -301,6 +302,7 @@ def test_patient_list_as_people_save_it(tmp_path, content):
         (b"secret,1\nb,2\n", "header line"),
         ("patient\nsecret\n".encode("utf-16"), "UTF-8"),
         (b"patient,bed\na,1\n1.2E+11,2\n", "line 3"),
+        (b'patient,note\na,"open\nsecret,2\n', "line 3"),
         (b"a\n" * 600, "is over"),
     ],
 )

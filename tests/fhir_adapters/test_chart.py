@@ -51,7 +51,7 @@ def test_whole_years_follow_the_calendar(born):
     assert math.floor(person(birthDate=born.isoformat()).age_at(NOW)) == years
 
 
-@pytest.mark.parametrize("born", [None, "", "03/10/1960", "1960-13-01", 1960])
+@pytest.mark.parametrize("born", [None, "", "03/10/1960", "1960-13-01", 1960, "1800", "9999"])
 def test_an_unreadable_birth_date_is_an_unknown_age(born):
     assert math.isnan(person(birthDate=born).age_at(NOW))
 

@@ -50,7 +50,7 @@ def test_the_report_says_what_to_fix_and_names_no_patient(server):
         "1  Temperature: unknown unit",
         '1  "urn:site|5" "Pulse"',
         "No patient can be scored without: Systolic pressure or Mean arterial pressure",
-        "no birth date",
+        "no valid birth date",
         "# concept_maps = ",
         "Temperature takes Cel, [degF], K",
     ):

@@ -100,7 +100,15 @@ def test_patients_may_reuse_observation_ids():
     assert {name: stay.column("HR")[0] for name, stay in stays.items()} == {"p": 80, "q": 90}
     assert warnings == [
         "Ignored JSON that is no FHIR resource, in a.ndjson (1).",
-        "Patients scored without an age, having no Patient.birthDate (2).",
+        "Patients scored without an age, having no valid Patient.birthDate (2).",
+    ]
+
+
+def test_a_misspelled_type_or_birth_date_is_reported():
+    odd = [PATIENT | {"birthDate": "01/01/1960"}, observation(id="o", resourceType="observation")]
+    assert read(("a.ndjson", ndjson([*odd, observation()])))[1] == [
+        "Ignored JSON that is no FHIR resource, in a.ndjson (1).",
+        "Patients scored without an age, having no valid Patient.birthDate (1).",
     ]
 
 
@@ -109,7 +117,7 @@ def test_years_of_history_are_several_short_stays():
     stays, _ = read(("a.ndjson", ndjson([PATIENT, *(observation(hours=h) for h in hours)])))
     lengths = {name: len(stay) for name, stay in stays.items()}
     assert lengths == {"p@1976-03-22": 1, "p": 481, "p@2925-08-04": 1}
-    assert [stay.model_age for stay in stays.values()] == [16, 66, 90]
+    np.testing.assert_equal([stay.model_age for stay in stays.values()], [16, 66, np.nan])
 
 
 @pytest.mark.parametrize(

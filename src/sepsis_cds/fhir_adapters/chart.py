@@ -21,6 +21,7 @@ from sepsis_cds.models.timeline import HOUR, LIVE_HOURS, Measurement, Timeline, 
 __all__ = ["Chart", "Visit", "build_chart", "window_start"]
 
 _SEX = {"female": 0.0, "male": 1.0}
+_OLDEST = 120
 _BIRTH_DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d)(?:T.*)?)?)?")
 
 
@@ -86,6 +87,8 @@ class Chart:
             today = datetime.fromtimestamp(time, UTC).date()
         except ValueError:
             return math.nan
+        if not -1 <= today.year - born.year <= _OLDEST:
+            return math.nan  # a placeholder for an unidentified patient, such as 1800-01-01
         age = relativedelta(today, born)
         return age.years + age.months / 12 + age.days / 372
 

@@ -1,5 +1,7 @@
 """FHIR files as timelines, by the same reading as the hook's."""
 
+import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -22,6 +24,7 @@ from sepsis_cds.models.timeline import HOUR, Measurement, Timeline, whole_timeli
 LONGEST_GAP = 30 * 24 * HOUR  # without a measurement, within one stay
 LONGEST_STAY = 2 * 365 * 24 * HOUR
 
+_RESOURCE_TYPE = re.compile(r"[A-Z][a-z][A-Za-z]*")
 _UNRELATED = "not one of our variables (a site's own codes need a ConceptMap)"
 
 
@@ -45,8 +48,8 @@ def read_fhir(
         chart = export.patients.get(patient_id, Chart(patient_id))
         if not measurements:
             counts["Patients left out, having no usable measurement"] += 1
-        elif not chart.birth_date:
-            counts["Patients scored without an age, having no Patient.birthDate"] += 1
+        elif math.isnan(chart.age_at(measurements[-1].time)):
+            counts["Patients scored without an age, having no valid Patient.birthDate"] += 1
         for name, stay in _named_stays(patient_id, measurements):
             if name != patient_id:
                 counts["Further stays of a patient, named <Patient id>@<first day>"] += 1
@@ -82,7 +85,7 @@ class _Export:
                 self._waiting[subject].append(resource)  # a member's panel may come later
             else:
                 self._add_observation(subject, resource)
-        elif not kind:
+        elif not _RESOURCE_TYPE.fullmatch(kind):
             self.counts[f"Ignored JSON that is no FHIR resource, in {file}"] += 1
 
     def readings_by_patient(self) -> dict[str, list[Reading]]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
-from sepsis_cds.fhir_adapters.elements import Json, at, items
+from sepsis_cds.fhir_adapters.elements import Json, at, items, text
 from sepsis_cds.fhir_adapters.errors import FhirError
 
 # Eight signs charted every minute for 30 days fill 6,912 pages of 50.
@@ -14,14 +14,14 @@ MAX_ENTRIES = 500_000
 def entries(bundle: object, fetch: Callable[[str], Json]) -> Iterator[Json]:
     """The entries of `bundle` and of the pages after it, apart from OperationOutcomes."""
     links_seen: set[str] = set()
-    pages_seen: set[int] = set()
+    pages_seen: set[tuple[str, ...]] = set()
     count, promised = 0, math.inf
     while True:
         page = _page_entries(bundle)
         link = next_link(bundle)
         if link or links_seen:
-            content = hash(repr([_identity(entry) for entry in page]))
-            if link in links_seen or (page and content in pages_seen):
+            content = tuple(map(_identity, page))
+            if link in links_seen or (any(content) and content in pages_seen):
                 raise FhirError("The FHIR server's pages run in a loop.", 200)
             pages_seen.add(content)
         count += len(page)
@@ -71,6 +71,7 @@ def _cuts_short(issue: Json) -> bool:
     return failed or issue.get("code") in ("incomplete", "too-costly", "timeout")
 
 
-def _identity(entry: Json) -> object:
-    resource = entry.get("resource")
-    return (at(resource, "id"), at(resource, "meta")) if at(resource, "id") else entry
+def _identity(entry: Json) -> str:
+    """Nothing for a resource without an id."""
+    key = text(entry, "resource", "id")
+    return key and f"{key}/{text(entry, 'resource', 'meta', 'versionId')}"

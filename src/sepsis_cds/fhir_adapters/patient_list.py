@@ -26,20 +26,26 @@ def read_patient_list(path: Path) -> list[str]:
     header = _SPELLINGS.find_header(data) or Header(-1, ",", ["patient"])
     names = [_SPELLINGS.match(cell)[0] for cell in header.cells]
     column = next(names.index(name) for name in _COLUMNS if name in names)
+    lines = [line.decode("utf-8-sig", "replace") for line in data.splitlines()]
     ids = []
-    for number, line in enumerate(data.splitlines()):
-        cells = _cells(line, header.separator)
-        cell = _PREFIX.sub("", cells[column]) if column < len(cells) else ""
-        if not cell or cells[0].startswith("#") or _SPELLINGS.match(cell)[0]:
-            continue
-        if is_id(cell) and not any(cells[len(names) :]):
-            ids.append(cell)
-        elif number > header.line:  # above the header, it is a title
-            # The line is not quoted, because this message reaches the log.
-            raise InputError(
-                f"{path}, line {number + 1}, holds no Patient id. Save it as UTF-8 text with one "
-                "id a line, or as CSV with a header line that names a 'patient' column."
-            )
+    if len(names) == 1:  # Two lists may have been joined, so the header need not come first.
+        ids = list(filter(is_id, map(_id_in, lines[: header.line + 1])))
+    rows = csv.reader(
+        lines[header.line + 1 :], delimiter=header.separator, skipinitialspace=True, strict=True
+    )
+    try:
+        for cells in rows:
+            cell = _id_in(cells[column]) if column < len(cells) else ""
+            if cell and not cells[0].startswith("#"):
+                if not is_id(cell) or any(cells[len(names) :]):
+                    raise csv.Error
+                ids.append(cell)
+    except csv.Error:
+        # The line is not quoted, because this message reaches the log.
+        raise InputError(
+            f"{path}, line {header.line + 1 + rows.line_num}, holds no Patient id. Save it as "
+            "UTF-8 with one id a line, or as CSV with a header line that names a 'patient' column."
+        ) from None
     if not ids and header.line < 0:
         # Also what a file looks like while another program writes it.
         raise InputError(f"{path} is empty. For an empty ward, keep the header line 'patient'.")
@@ -57,7 +63,7 @@ def _read(path: Path) -> bytes:
     return data
 
 
-def _cells(line: bytes, separator: str) -> list[str]:
-    text = line[: csv.field_size_limit()].decode("utf-8-sig", "replace")
-    row = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-    return [cell.strip().strip(",;'\x1a") for cell in row]
+def _id_in(cell: str) -> str:
+    """Nothing for a header."""
+    cell = _PREFIX.sub("", cell.strip().strip(",;'\"\x1a"))
+    return "" if _SPELLINGS.match(cell)[0] else cell

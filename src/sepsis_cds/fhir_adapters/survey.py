@@ -1,6 +1,7 @@
 """What a sample of a site's charts holds, and what of it we cannot read."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -62,8 +63,8 @@ class Survey:
         self._patients.update(counts.keys())
         self._problems.update(chart.skipped)
         self._problems.update(f"The {kind} could not be read" for kind in chart.unchecked)
-        if not chart.birth_date:
-            self._problems["Patient: no birth date, so a child would be scored"] += 1
+        if math.isnan(chart.age_at(self._now)):
+            self._problems["Patient: no valid birth date, so a child would be scored"] += 1
         own = filter(Subject(patient_id, servers).owns, newest_versions([*found, *everything]))
         for observation in own:
             self._inspect(observation)
