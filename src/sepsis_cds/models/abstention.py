@@ -6,11 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sepsis_cds.models.manifest import Manifest
-from sepsis_cds.models.timeline import ADULT_AGE, LOOKBACK_HOURS, Timeline
+from sepsis_cds.models.timeline import ADULT_AGE, LOOKBACK_HOURS, Timeline, Values
 from sepsis_cds.models.variables import BY_NAME, COLUMN
 
-# One variable of each group must be fresh.
-REQUIRED = (("HR",), ("SBP", "MAP"), ("Resp", "O2Sat"))
+Mask = NDArray[np.bool_]
+
+# One variable of each group must be fresh. Some units chart no rate for a ventilated patient.
+REQUIRED = (("HR",), ("SBP", "MAP"), ("Resp", "O2Sat", "SaO2", "MechVent"))
+_MEMBERS = [COLUMN[name] for group in REQUIRED for name in group]
+_GROUP_STARTS = np.cumsum([0, *map(len, REQUIRED[:-1])])
+_FRESH_ROWS = np.array([BY_NAME[group[0]].fresh_hours + 1 for group in REQUIRED])
+
+_MAP_MARGIN = 20  # mmHg: a cuff and an arterial line, read in the same hour, differ by this much
 
 
 class Abstention(IntEnum):
@@ -24,11 +31,12 @@ class Abstention(IntEnum):
 def abstentions(timeline: Timeline, manifest: Manifest) -> NDArray[np.int8]:
     """For each hour, why the service would give no number: an `Abstention`."""
     reasons = np.zeros(len(timeline), dtype=np.int8)
-    required = [COLUMN[name] for group in REQUIRED for name in group]
-    charted = ~np.isnan(timeline.values[:, required]).all(axis=1)
-    reasons[_count_recent(charted, LOOKBACK_HOURS) < manifest.min_history_hours] = Abstention.SPARSE
-    for group in REQUIRED:
-        reasons[~_is_fresh(timeline, group)] = Abstention.STALE
+    measured = _measured(timeline)
+    history = np.cumsum(measured.any(axis=1))
+    history[LOOKBACK_HOURS:] -= history[:-LOOKBACK_HOURS].copy()
+    reasons[_unfamiliar(timeline)] = Abstention.UNFAMILIAR
+    reasons[history < manifest.min_history_hours] = Abstention.SPARSE
+    reasons[~_fresh(measured).all(axis=1)] = Abstention.STALE
     if timeline.age < ADULT_AGE:
         reasons[:] = Abstention.CHILD
     return reasons
@@ -36,15 +44,62 @@ def abstentions(timeline: Timeline, manifest: Manifest) -> NDArray[np.int8]:
 
 def what_to_measure(timeline: Timeline) -> list[str]:
     """The required variables that are missing or stale in the last hour."""
-    return [group[0] for group in REQUIRED if not _is_fresh(timeline, group)[-1]]
+    fresh = _fresh(_measured(timeline))[-1]
+    return [group[0] for group, is_fresh in zip(REQUIRED, fresh, strict=True) if not is_fresh]
 
 
-def _is_fresh(timeline: Timeline, group: tuple[str, ...]) -> NDArray[np.bool_]:
-    measured = ~np.isnan(timeline.values[:, [COLUMN[name] for name in group]]).all(axis=1)
-    return _count_recent(measured, BY_NAME[group[0]].fresh_hours + 1) > 0
+def _measured(timeline: Timeline) -> Mask:
+    """A column for each required group. "Not ventilated", which is 0, says nothing of breathing."""
+    return np.logical_or.reduceat(timeline.values[:, _MEMBERS] > 0, _GROUP_STARTS, axis=1)
 
 
-def _count_recent(events: NDArray[np.bool_], hours: int) -> NDArray[np.int64]:
-    total = np.cumsum(events)
-    total[hours:] -= total[:-hours].copy()
-    return total
+def _fresh(measured: Mask) -> Mask:
+    rows = np.arange(len(measured))[:, None]
+    newest = np.maximum.accumulate(np.where(measured, rows, -LOOKBACK_HOURS), axis=0)
+    fresh: Mask = rows - newest < _FRESH_ROWS
+    return fresh
+
+
+def _unfamiliar(timeline: Timeline) -> Mask:
+    """Vitals that contradict each other twice running, as swapped or mislabelled feeds do.
+
+    Rarity alone is no reason to abstain, since the sickest patients have the rarest values.
+    """
+    hr, resp, sbp, mean, dbp = map(timeline.column, ("HR", "Resp", "SBP", "MAP", "DBP"))
+    found = np.zeros(len(timeline), dtype=bool)
+    for excess in (dbp - sbp, mean - sbp - _MAP_MARGIN, dbp - mean - _MAP_MARGIN, resp - hr):
+        if np.count_nonzero(excess > 0) > 1:
+            found |= _twice_running(excess)
+    return found & ~_plainly_sick(timeline) if found.any() else found
+
+
+def _twice_running(excess: Values) -> Mask:
+    charted = np.flatnonzero(~np.isnan(excess))
+    wrong = excess[charted] > 0
+    repeated = np.full(len(excess), np.nan, dtype=np.float32)
+    repeated[charted[1:]] = wrong[1:] & wrong[:-1] & (np.diff(charted) <= LOOKBACK_HOURS // 4)
+    return _held(repeated, BY_NAME["HR"].fresh_hours) > 0
+
+
+def _plainly_sick(timeline: Timeline) -> Mask:
+    """Two grave signs. Such a patient is scored, whatever else is wrong with the chart."""
+    hr, spo2, temp, sbp, mean, dbp, resp, lactate = (
+        _held(timeline.column(name), BY_NAME[name].fresh_hours)
+        for name in ("HR", "O2Sat", "Temp", "SBP", "MAP", "DBP", "Resp", "Lactate")
+    )
+    signs = [
+        hr >= 120,
+        (np.fmax(sbp, dbp) <= 90) | (mean <= 60),
+        resp >= 28,
+        spo2 <= 90,
+        (temp >= 38.5) | (temp <= 35),
+        lactate >= 4,
+    ]
+    sick: Mask = np.sum(signs, axis=0) >= 2
+    return sick
+
+
+def _held(values: Values, hours: int) -> Values:
+    rows = np.arange(len(values))
+    newest = np.maximum.accumulate(np.where(np.isnan(values), 0, rows))
+    return np.where(rows - newest <= hours, values[newest], np.nan)

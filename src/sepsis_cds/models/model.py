@@ -23,7 +23,7 @@ class Explanation:
 
 
 class Model(Protocol):
-    """A score depends on no later hour, on none before the lookback, and not on empty first hours."""
+    """A score depends on no later hour, none before the lookback, and no empty first hours."""
 
     manifest: Manifest
 
@@ -48,5 +48,9 @@ def load_model(name: str | Path) -> Model:
     """A shipped model by name, or any model by its folder."""
     folder = model_folder(name)
     manifest = Manifest.read(folder)
+    if not (WEIGHTS.parent / manifest.kind / "model.py").is_file():
+        raise InputError(
+            f"{folder} holds a model of the kind '{manifest.kind}', which this release lacks."
+        )
     model: Model = import_module(f"sepsis_cds.models.{manifest.kind}.model").load(folder, manifest)
     return model

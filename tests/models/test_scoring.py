@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sepsis_cds.models.abstention import Abstention
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.model import load_model
+from sepsis_cds.models.scoring import Scorer
+from sepsis_cds.models.synthetic import synthetic_icu
+from sepsis_cds.models.timeline import TREND_HOURS, empty_hours
+
+SEPTIC, *QUIET, UNCHARTED = synthetic_icu()
+
+
+@pytest.fixture(scope="module")
+def scorer():
+    return Scorer.load()
+
+
+def test_the_bedside_and_the_table_give_the_same_risks(scorer):
+    assessment = scorer.assess(SEPTIC)
+    assert assessment.risks == pytest.approx(scorer.score([SEPTIC]).risk[-TREND_HOURS:], abs=1e-9)
+    assert (assessment.hour, assessment.abstention) == (SEPTIC.last_hour, Abstention.NONE)
+
+
+def test_a_septic_course_raises_one_alert_with_reasons_and_quiet_ones_raise_none(scorer):
+    assessment = scorer.assess(SEPTIC)
+    assert assessment.risk > scorer.policy.open_at
+    assert assessment.severity > scorer.assess(QUIET[0]).severity
+    assert assessment.drivers and assessment.severity_drivers
+    assert scorer.score([SEPTIC]).alert.sum() == 1
+    assert not scorer.score(QUIET).alert.any()
+
+
+def test_an_abstention_shows_no_number_and_no_reasons_but_says_what_to_measure(scorer):
+    assessment = scorer.assess(UNCHARTED)
+    assert (assessment.abstention, assessment.to_measure) == (Abstention.STALE, ["SBP", "Resp"])
+    assert set(assessment.risks) == set(assessment.severities) == {None}
+    assert assessment.drivers == assessment.severity_drivers == []
+
+
+def test_the_table_keeps_risk_and_flag_where_it_abstains_but_raises_no_alert(scorer):
+    scores = scorer.score([replace(SEPTIC, age=12)])
+    assert scores.abstain.all() and scores.flag[-1] and np.isfinite(scores.risk).all()
+    assert not scores.alert.any()
+
+
+def test_hours_after_the_chart_stops_lose_their_number(scorer):
+    stopped = replace(SEPTIC, values=np.vstack([SEPTIC.values, empty_hours(5)]))
+    *_, fresh, stale = scorer.assess(stopped).risks
+    assert fresh > 0 and stale is None
+
+
+def test_an_episode_does_not_run_on_into_the_next_stay(scorer):
+    alone = scorer.score([SEPTIC]).alert.tolist()
+    assert scorer.score([SEPTIC, SEPTIC]).alert.tolist() == alone * 2
+
+
+def test_severity_is_optional_and_is_no_risk(scorer):
+    assert Scorer(scorer.risk_model).assess(SEPTIC).severity is None
+    with pytest.raises(InputError, match="gives no risk of sepsis"):
+        Scorer(load_model("severity"))
