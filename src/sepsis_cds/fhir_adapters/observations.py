@@ -169,7 +169,7 @@ def variables_in(observation: Resource, mapping: CodeMap) -> list[tuple[Resource
                     if element is observation:
                         return []
                     break
-            elif variable is None:
+            elif variable is None or variable is match:
                 variable = match
             elif variable.name == match.name:
                 # Only urea and its nitrogen, given together, read one unit in two ways.
