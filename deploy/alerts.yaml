@@ -1,0 +1,35 @@
+# Prometheus alerting rules. They assume the job name sepsis-cds and the default sweep_seconds.
+groups:
+  - name: sepsis-cds
+    rules:
+      - alert: SepsisCdsDown
+        expr: absent(sepsis_cds_database_up{job="sepsis-cds"} == 1)
+        for: 2m
+        labels: { severity: page }
+        annotations: { summary: "No replica is running and connected to the database." }
+      - alert: SepsisCdsCensusStale
+        expr: min(sepsis_cds_last_good_sweep_age_seconds) > 900
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: "No good sweep for 15 minutes: patients are not being watched." }
+      - alert: SepsisCdsCallsFailing
+        expr: >-
+          sum(rate(sepsis_cds_request_seconds_count{endpoint="hooks.patient_view",status!="200"}[10m]))
+          / sum(rate(sepsis_cds_request_seconds_count{endpoint="hooks.patient_view"}[10m])) > 0.05
+        for: 10m
+        labels: { severity: page }
+        annotations: { summary: "Over 5% of hook calls fail." }
+      - alert: SepsisCdsPatientsUnassessed
+        expr: max(sepsis_cds_census_failures) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations: { summary: "Some charts cannot be read. See `audit --action failure`." }
+      - alert: SepsisCdsWritesStuck
+        expr: max(min_over_time(sepsis_cds_writes_pending[30m])) > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations: { summary: "The outbox has not been empty for 30 minutes." }
+      - alert: SepsisCdsWritesRefused
+        expr: max(sepsis_cds_writes_refused) > 0
+        labels: { severity: ticket }
+        annotations: { summary: "The FHIR server refuses results. See `audit --action write`." }
