@@ -33,9 +33,9 @@ class ServerProcess:
     def is_ready(self):
         raise NotImplementedError
 
-    def start(self):
-        log = self.folder / "server.log"
-        with log.open("ab") as output:
+    def launch(self):
+        """Start it without waiting until it is ready."""
+        with (self.folder / "server.log").open("ab") as output:
             self.process = subprocess.Popen(
                 self.command(),
                 stdin=subprocess.DEVNULL,
@@ -44,6 +44,10 @@ class ServerProcess:
                 cwd=self.folder,
                 **self.popen_options,
             )
+
+    def start(self):
+        self.launch()
+        log = self.folder / "server.log"
         deadline = time.monotonic() + self.start_timeout_s
         try:
             while not self.is_ready():

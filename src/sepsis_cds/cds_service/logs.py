@@ -18,7 +18,7 @@ _ERRORS_ONLY = ("urllib3", "apscheduler", "werkzeug")
 def configure_logging(level: int = logging.INFO) -> None:
     """One JSON object a line on standard error, from our code and from libraries alike."""
     formatter = structlog.stdlib.ProcessorFormatter(
-        foreign_pre_chain=[_library_line_without_values],
+        foreign_pre_chain=[structlog.stdlib.add_logger_name],
         processors=[
             structlog.stdlib.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
@@ -29,6 +29,7 @@ def configure_logging(level: int = logging.INFO) -> None:
     )
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(formatter)
+    handler.addFilter(_drop_library_values)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("sepsis_cds").setLevel(level)
@@ -44,15 +45,17 @@ def configure_logging(level: int = logging.INFO) -> None:
     )
 
 
-def _library_line_without_values(_logger: object, _method: str, event: EventDict) -> EventDict:
+def _drop_library_values(record: logging.LogRecord) -> bool:
     """Libraries quote paths, headers and task arguments, so only their own wording is kept."""
-    record: logging.LogRecord = event["_record"]
+    if hasattr(record, "_logger"):  # from structlog
+        return True
     text = str(record.msg)
     if record.name == "py.warnings":
         text = "".join(re.findall(r"\w+\.py:\d+: \w+", record.getMessage())[:1])
     elif not record.args and (opening := _OPENING_WORDS.match(text)):
         text = opening[0]  # the values are already in it
-    return {**event, "event": text.strip(), "logger": record.name}
+    record.msg, record.args = text.strip(), ()
+    return True
 
 
 def _exception_without_message(_logger: object, _method: str, event: EventDict) -> EventDict:

@@ -3,16 +3,19 @@
 import logging
 import os
 import shutil
+import signal
 import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 from apscheduler.schedulers.background import BackgroundScheduler
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
+from gunicorn.workers.base import Worker
 
 from sepsis_cds.cds_service.logs import log
 from sepsis_cds.cds_service.scheduler import start_scheduler
@@ -56,8 +59,9 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]  # the rest repeats the address
         raise InputError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Set another host or port."
+            f"Cannot listen on {host}, port {port}: {cause}. Set another host or port."
         ) from error
 
 
@@ -86,7 +90,13 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
     def load(self) -> Flask:
         return self._app
 
-    def _start_background_work(self, _worker: object) -> None:
+    def _start_background_work(self, worker: Worker) -> None:
+        def stop_taking_work(number: int, frame: FrameType | None) -> None:
+            self._service.stopping.set()
+            worker.handle_exit(number, frame)
+            log.info("stopping")
+
+        signal.signal(signal.SIGTERM, stop_taking_work)
         self._scheduler = start_scheduler(self._service)
 
     def _stop_background_work(self, _master: object, _worker: object) -> None:

@@ -103,8 +103,7 @@ def _share_with_workers(service: Service, owed: list[str], bar: "tqdm[NoReturn]"
     """Returns the beds that no worker checked, so that a dead broker or worker costs only time."""
     from sepsis_cds.cds_service import task_queue
 
-    assert service.settings.broker_url
-    while owed and task_queue.send(service.settings.broker_url.get_secret_value(), owed):
+    while owed and task_queue.send(service, owed):
         sent, owed = owed, _wait_for_workers(service, owed, bar)
         if service.stopping.is_set():
             break

@@ -33,7 +33,7 @@ def plan_sweep(service: Service, census: Census) -> list[str]:
 
     Returns the patients to check.
     """
-    now, configuration = service.clock(), _configuration(service)
+    now, configuration = service.clock(), configuration_of(service)
     with service.database.read() as connection:
         state = connection.execute(select(sweep_state)).one()
         known = {row.patient_id: row for row in connection.execute(_KNOWN)}
@@ -77,7 +77,7 @@ def plan_sweep(service: Service, census: Census) -> list[str]:
         )
 
 
-def _configuration(service: Service) -> str:
+def configuration_of(service: Service) -> str:
     """All that a stored chart or score depends on, besides the patient's data."""
     settings = service.settings
     maps = [path.read_bytes().hex() for path in settings.concept_maps]

@@ -1,0 +1,60 @@
+from contextlib import contextmanager
+
+from structlog.testing import capture_logs
+
+from sepsis_cds.cds_service import scheduler, sweep
+from sepsis_cds.cds_service.store.tables import beds, outbox
+from sepsis_cds.cds_service.sweep import sweep_now
+from sepsis_cds.cds_service.write_back import drain_outbox
+from tests.support.faulty_proxy import faulty_proxy, is_write
+from tests.support.waiting import eventually
+from tests.support.ward import WELL, Ward
+
+
+@contextmanager
+def scheduled(ward):
+    running = scheduler.start_scheduler(ward.service)
+    try:
+        yield running
+    finally:
+        running.shutdown()
+
+
+def test_it_starts_while_the_database_is_down_and_then_catches_up(sandbox_url, postgres):
+    ward = Ward(sandbox_url, postgres.new_database())
+    patient = ward.admit("a", [WELL] * 3)
+    postgres.stop()
+    with capture_logs() as lines, scheduled(ward):
+        try:
+            eventually(lambda: any(line.get("job") == "sweep_if_due" for line in lines))
+        finally:
+            postgres.start()
+        eventually(lambda: len(ward.written("RiskAssessment", patient)) == 2)
+
+
+def test_a_wrong_setting_is_logged_with_its_cause_and_tried_again(ward):
+    ward.restart(sweep_seconds=0.2)
+    with capture_logs() as lines, scheduled(ward):
+        eventually(lambda: any(ward.id in line.get("why", "") for line in lines))
+        ward.admit("a", [WELL] * 3)
+        eventually(lambda: ward.rows(beds))
+
+
+def test_what_was_refused_is_tried_again_without_a_census(sandbox_url, sqlite_url):
+    with faulty_proxy(sandbox_url) as proxy:
+        ward = Ward(proxy.url, sqlite_url, sweep_seconds=0)
+        ward.admit("a", [WELL] * 3)
+        sweep_now(ward.service)
+        ward.admit("never-swept", [WELL] * 3)
+        proxy.fault = lambda request, forward: 403 if is_write(request) else forward()
+        assert drain_outbox(ward.service) == {"refused": 2}
+        proxy.mend()
+        with scheduled(ward):
+            eventually(lambda: not ward.rows(outbox))
+    assert len(ward.rows(beds)) == 1
+
+
+def test_shadow_mode_schedules_no_writing(ward):
+    ward.restart(shadow=True)
+    with scheduled(ward) as running:
+        assert [job.args[0] for job in running.get_jobs()] == [sweep.sweep_if_due]
