@@ -131,5 +131,12 @@ def _number(name: str, value: float) -> str:
 
 
 def _with_unit(name: str, reading: _Reading) -> str:
-    unit, number = BY_NAME[name].unit, _number(name, reading.value)
-    return "about " * reading.estimated + number + _UNITS.get(unit, f" {unit}")
+    return "about " * reading.estimated + with_unit(name, reading.value)
+
+
+def with_unit(name: str, value: float) -> str:
+    """A value as cards and pages write it."""
+    if name == "MechVent":
+        return "Yes" if value else "No"
+    unit = BY_NAME[name].unit
+    return _number(name, value) + _UNITS.get(unit, f" {unit}")

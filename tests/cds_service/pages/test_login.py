@@ -180,7 +180,9 @@ def test_a_callback_works_only_in_the_browser_that_began_it(site):
     assert visitor.get(callback).status_code == 400
 
 
-@pytest.mark.parametrize("wanted", ["/about", "//other.example.org", "@other.example.org"])
+@pytest.mark.parametrize(
+    "wanted", ["/about", "//other.example.org", "@other.example.org", "/a%0Ab"]
+)
 def test_a_login_returns_to_the_page_asked_for_and_never_leaves_the_site(site, wanted):
     visitor, url = site.visitor(), f"/login/oidc?next={wanted}"
     for _ in range(3):

@@ -138,6 +138,7 @@ def test_a_patient_with_sepsis_gets_severity_but_no_risk(site, ill):
 def test_the_patient_view_shows_scores_drivers_and_values_on_one_axis(site):
     timeline = stay("", [WELL, WELL, ILL, WORSE])
     timeline.values[1, COLUMN["Lactate"]] = 3.2
+    timeline.values[-1, COLUMN["MAP"]] = 87
     patient = site.admit("ill", timeline)
     site.sweep()
     page = site.log_in().get(f"/patients/{patient}")
@@ -145,6 +146,7 @@ def test_the_patient_view_shows_scores_drivers_and_values_on_one_axis(site):
     assert "Heart rate 160/min, up from 70 in 3 h" in page.words
     assert "Heart rate raises risk 160/min just now" in page.words
     assert "Lactate 3.2 mmol/L 2 h ago" in page.words
+    assert "Mean arterial pressure 87 mmHg just now" in page.words
     assert "White cells No value in 48 h" in page.words
     assert "leaned on" not in page.words
 
@@ -169,7 +171,10 @@ def test_the_patient_view_shows_the_hours_that_mstcl_leaned_on(site):
     assert page.text.count('class="bar"') == hours > 24
 
 
-def test_acknowledging_quiets_the_card_until_the_patient_worsens(site, ill):
+def test_acknowledging_quiets_the_card_until_the_patient_worsens(site, database_url):
+    site.restart(database_url=database_url)
+    ill = site.admit("ill", [ILL] * 3)
+    site.sweep()
     visitor = site.log_in()
     form = visitor.get(f"/patients/{ill}").fields
     page = visitor.post(f"/patients/{ill}/acknowledge", data=form | {"risk": 1})

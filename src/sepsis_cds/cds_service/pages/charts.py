@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sepsis_cds.cds_service.result import Result, unpack_inputs
-from sepsis_cds.models.drivers import _with_unit as with_unit
+from sepsis_cds.models.drivers import with_unit
 from sepsis_cds.models.severity.signals import NORMAL
 from sepsis_cds.models.timeline import HOUR, LOOKBACK_HOURS, TREND_HOURS, hour_of, hourly_values
 from sepsis_cds.models.variables import BY_NAME, COLUMN, VARIABLES
@@ -66,8 +66,6 @@ class Track:
         return BY_NAME[self.name].label
 
     def text(self, value: float) -> str:
-        if self.name == "MechVent":
-            return "Yes" if value else "No"
         return with_unit(self.name, value)
 
 

@@ -1,5 +1,6 @@
 """Logging in and out, and the guard before every page."""
 
+import re
 import secrets
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlencode
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 LOGIN_SECONDS = 600  # for the visit to the login server
 _OPEN = {f"pages.{name}" for name in ("static", "login", "launch", "callback")}
 _BEGUN = {"state", "nonce", "code_verifier", "next"}
+_LOCAL_PATH = re.compile(r"/[!-~]*")  # follows our own address, so names no other host
 _NOT_SET_UP = (
     "The pages are off, because no login is set up. Set smart_client_id to log in through the "
     "EHR, or oidc_issuer, oidc_client_id and oidc_units for OpenID Connect. To look around "
@@ -85,7 +87,7 @@ class Login:
         seconds = min(seconds, self._settings.login_hours * 3600)
         entry = self._entry(viewer, {"event": "logged in", "method": method})
         key = sessions.start(self._service.database, viewer, seconds, entry)
-        path = begun["next"] if begun["next"].startswith("/") else "/"
+        path = begun["next"] if _LOCAL_PATH.fullmatch(begun["next"]) else "/"
         if viewer.patient_id:
             path = url_for(".patient", patient_id=viewer.patient_id)
         response = redirect(self._settings.base_url + path, 303)
