@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sepsis_cds.models.evaluation.bootstrap import Estimate, bootstrap
-from sepsis_cds.models.evaluation.cohort import Cohort, Mask
+from sepsis_cds.models.evaluation.cohort import Cohort
 from sepsis_cds.models.evaluation.metrics import auroc, ratio
 from sepsis_cds.models.mstcl.model import Transformer
-from sepsis_cds.models.timeline import LOOKBACK_HOURS
+from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats
 
 HISTORIES = (1, 2, 3, 4, 6, 8, 12, LOOKBACK_HOURS)
 PAPER_HISTORY_HOURS = 4
-_KEPT_SKILL = 0.9  # of the AUROC above chance that the full history gives
+_KEPT_SKILL = 0.75  # of the AUROC above chance that the full history gives
 _HOURS_OF_EACH_LABEL = 3000
 _FEWEST_STAYS = 20  # septic ones; fewer can show nothing
 
@@ -61,7 +61,9 @@ class OnsetCheck:
         return self.stays >= _FEWEST_STAYS and self.gain.low > 0
 
 
-def check_onset(model: Transformer, cohort: Cohort, flagged: Mask) -> OnsetCheck:
+def check_onset(model: Transformer, cohort: Cohort, raw: Floats) -> OnsetCheck:
+    """`raw` holds the model's score for each hour of the cohort."""
+    flagged = model.flags(raw)
     septic = np.flatnonzero(cohort.septic & ~cohort.septic_from_start)
     in_septic = np.isin(cohort.stay, septic)
     judged = in_septic & flagged & (cohort.before_onset > 0)

@@ -11,20 +11,25 @@ from torch import nn
 from tqdm import tqdm
 
 from sepsis_cds.models.errors import InputError
-from sepsis_cds.models.mstcl.batches import Batches
+from sepsis_cds.models.mstcl.batches import make_batch
 from sepsis_cds.models.mstcl.losses import Objective
 from sepsis_cds.models.mstcl.network import Mstcl, Network
+from sepsis_cds.models.mstcl.pieces import Sample, clock_free
+from sepsis_cds.models.thresholds import labels_of
 from sepsis_cds.models.timeline import Timeline
 
-LEARNING_RATE = 5e-3
+LEARNING_RATE = 1e-2
 WEIGHT_DECAY = 0.05
+BATCH_PIECES = 32
 _WARM_UP = 0.1
+_GRADIENT_NORM = 0.3
 
 
 @dataclass(frozen=True)
 class Recipe:
     body: Callable[[], nn.Module] = Mstcl
     objective: Objective = Objective()  # noqa: RUF009 - frozen
+    sample: Callable[[Sequence[Timeline], np.random.Generator], Sample] = clock_free
 
     def untrained(self, seed: int) -> Network:
         with torch.random.fork_rng(devices=[]):
@@ -37,23 +42,24 @@ def fit(
 ) -> Network:
     """Train on a GPU if there is one, saving to `checkpoint` and resuming from it."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    batches, network = Batches(stays, device), recipe.untrained(seed).to(device)
+    network = recipe.untrained(seed).to(device)
     optimizer = _optimizer(network)
-    run = _fingerprint(batches, f"{epochs} {seed} {recipe.objective} {network}")
+    run = _fingerprint(stays, f"{epochs} {seed} {recipe.objective} {network}")
     done = _resume(checkpoint, run, network, optimizer) if checkpoint.exists() else 0
 
-    progress = tqdm(
-        range(done, epochs), "Training", epochs, unit="epoch", initial=done, disable=None
-    )
-    for epoch in progress:
-        for step, batch in enumerate(batches.epoch(np.random.default_rng([seed, epoch]))):
+    left = range(done, epochs)
+    for epoch in tqdm(left, "Training", epochs, False, unit="epoch", initial=done, disable=None):
+        rng = np.random.default_rng([seed, epoch])
+        pieces, offsets = recipe.sample(stays, rng)
+        steps = max(1, len(pieces) // BATCH_PIECES)
+        for step, chosen in enumerate(np.array_split(rng.permutation(len(pieces)), steps)):
+            batch = make_batch([pieces[index] for index in chosen], offsets, rng, device)
             for group in optimizer.param_groups:
-                group["lr"] = _learning_rate((epoch + (step + 0.5) / len(batches)) / epochs)
+                group["lr"] = _learning_rate((epoch + (step + 0.5) / steps) / epochs)
             optimizer.zero_grad()
-            torch.autograd.backward(
-                recipe.objective(network(batch.inputs, batch.padded_stay), batch)
-            )
-            nn.utils.clip_grad_norm_(network.parameters(), 0.3, foreach=True)
+            loss = recipe.objective(network(batch.inputs, batch.padded_stay), batch)
+            torch.autograd.backward(loss)
+            nn.utils.clip_grad_norm_(network.parameters(), _GRADIENT_NORM, foreach=True)
             optimizer.step()
         state = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
         unfinished = checkpoint.with_suffix(".part")
@@ -73,10 +79,10 @@ def _optimizer(network: Network) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
 
 
-def _fingerprint(batches: Batches, settings: str) -> str:
+def _fingerprint(stays: Sequence[Timeline], settings: str) -> str:
     digest = hashlib.sha256(settings.encode())
-    for vitals, labels in batches.cases + batches.others:
-        digest.update(vitals.tobytes() + labels.tobytes())
+    for stay, labels in zip(stays, labels_of(stays), strict=True):
+        digest.update(stay.values.tobytes() + labels.tobytes())
     return digest.hexdigest()
 
 

@@ -9,43 +9,50 @@ from torch.nn import functional
 from sepsis_cds.models.mstcl.batches import Batch
 from sepsis_cds.models.mstcl.network import ONSET_QUANTILES, Outputs
 
-EASY_MARGIN = 0.25
-HARD_MARGIN = 0.2
-
 
 @dataclass(frozen=True)
 class Objective:
-    """The weight of each loss beside the prediction loss."""
+    """The weight of each loss beside the prediction loss, and the paper's two margins."""
 
-    negative_segments: float = 0.06
-    whole_sequences: float = 0.06
-    onset: float = 0.06
-    forecast: float = 0.08
+    negative_segments: float = 0.02
+    whole_sequences: float = 0.02
+    onset: float = 0.03
+    forecast: float = 0.03
+    care: float = 0.3
+    easy_margin: float = 0.25
+    hard_margin: float = 0.2
 
-    def __call__(self, outputs: Outputs, batch: Batch) -> Tensor:
-        score, onset, embedding, forecast = (output[: len(batch.label)] for output in outputs)
+    def __call__(self, padded: Outputs, batch: Batch) -> Tensor:
+        outputs = Outputs(*(output[: len(batch.stay)] for output in padded))
         prediction = functional.binary_cross_entropy_with_logits(
-            score + batch.offset, batch.label, weight=batch.weight
+            outputs.score + batch.offset, batch.target, weight=batch.weight
         )
-        easy, hard = contrastive_losses(embedding, batch)
+        positives, negatives, wholes = representations(
+            outputs.embedding, batch.stay, batch.positive, batch.segment
+        )
+        onset = quantile_loss(outputs.onset, batch.hours_to_onset.log1p(), batch.onset_weight)
         return (
             prediction
-            + self.negative_segments * easy
-            + self.whole_sequences * hard
-            + self.onset * quantile_loss(onset, batch.hours_to_onset.log1p())
-            + self.forecast * forecast_loss(forecast, batch.next_vitals)
+            + self.negative_segments * triplet_loss(positives, negatives, self.easy_margin)
+            + self.whole_sequences * triplet_loss(positives, wholes, self.hard_margin)
+            + self.onset * onset
+            + self.forecast * forecast_loss(outputs.forecast, batch.next_vitals)
+            + self.care * functional.binary_cross_entropy_with_logits(outputs.care, batch.care)
         )
 
 
-def contrastive_losses(embedding: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Positive segments against segments of non-septic stays, and against whole septic stays."""
-    positive = batch.label > 0
-    # A stay with no hour before its positive segment would be its own negative.
-    has_quiet_hours = torch.isin(batch.stay, batch.stay[batch.septic & ~positive])
-    anchors = pooled(embedding, batch.stay, positive)
-    negatives = pooled(embedding, batch.stay, batch.segment & ~batch.septic)
-    wholes = pooled(embedding, batch.stay, has_quiet_hours)
-    return triplet_loss(anchors, negatives, EASY_MARGIN), triplet_loss(anchors, wholes, HARD_MARGIN)
+def representations(
+    embedding: Tensor, stay: Tensor, positive: Tensor, segment: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Of the positive segments, the segments of sequences without any, and whole sequences."""
+    septic = torch.isin(stay, stay[positive])
+    # A sequence with no hour before its positive segment would be its own negative.
+    whole = torch.isin(stay, stay[septic & ~positive])
+    return (
+        pooled(embedding, stay, positive),
+        pooled(embedding, stay, segment & ~septic),
+        pooled(embedding, stay, whole),
+    )
 
 
 def pooled(embedding: Tensor, stay: Tensor, chosen: Tensor) -> Tensor:
@@ -62,10 +69,11 @@ def triplet_loss(positives: Tensor, negatives: Tensor, margin: float) -> Tensor:
     return _mean(functional.relu(positives @ negatives.T - alike + margin))
 
 
-def quantile_loss(quantiles: Tensor, truth: Tensor) -> Tensor:
+def quantile_loss(quantiles: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
     known = ~truth.isnan()
     error, levels = truth[known, None] - quantiles[known], quantiles.new_tensor(ONSET_QUANTILES)
-    return _mean(torch.maximum(levels * error, (levels - 1) * error))
+    shares = weight[known, None] / weight[known].mean()
+    return _mean(shares * torch.maximum(levels * error, (levels - 1) * error))
 
 
 def forecast_loss(forecast: Tensor, truth: Tensor) -> Tensor:

@@ -47,20 +47,17 @@ class Transformer:
         falls[np.isnan(window).all(axis=0)] = 0
         oldest = now % GLOBAL_HOURS
         low, likely, high = np.expm1(onset[now]).tolist()
+        # Only where the estimate was shown to beat a constant guess: in flagged hours.
+        shows_onset = self.manifest.settings.get("show_onset") and self.flags(scores)[-1]
         return Explanation(
             scores,
             dict(zip(SIX_VITALS, falls.tolist(), strict=True)),
-            attention[now, oldest : oldest + GLOBAL_HOURS + 1].tolist(),
-            (low, likely, high) if self._shows_onset(scores[-1:]) else None,
+            attention[now, oldest : oldest + GLOBAL_HOURS + 1][-len(vitals) :].tolist(),
+            (low, likely, high) if shows_onset else None,
         )
 
-    def _shows_onset(self, score: Floats) -> bool:
-        """Only where the estimate was shown to beat a constant guess: in flagged hours."""
-        manifest = self.manifest
-        return bool(
-            manifest.settings.get("show_onset")
-            and manifest.calibration(score)[0] >= manifest.flag_at
-        )
+    def flags(self, scores: Floats) -> NDArray[np.bool_]:
+        return self.manifest.calibration(scores) >= (self.manifest.flag_at or np.inf)
 
     def _run(self, outputs: list[str], inputs: Values, stay: NDArray[np.int64]) -> list[Values]:
         blocks = stay.reshape(-1, GLOBAL_HOURS)

@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from sepsis_cds.models.mstcl.inputs import GLOBAL_HOURS, INPUT_COUNT, LOCAL_HOURS
 from sepsis_cds.models.variables import SIX_VITALS
 
-WIDTH = 32
+WIDTH = 24
 HEADS = 2
-EMBEDDING_SIZE = 16
+EMBEDDING_SIZE = 8
 ONSET_QUANTILES = (0.1, 0.5, 0.9)
+# Charted for patients who are ventilated or cause concern. Learning to tell from the vitals who
+# they are gives training far more to go on than the rare label. They are never inputs.
+CARE = ("FiO2", "pH", "Lactate", "EtCO2")
 
 
 class Outputs(NamedTuple):
@@ -19,6 +22,7 @@ class Outputs(NamedTuple):
     onset: Tensor  # ONSET_QUANTILES of log(1 + hours to onset), should sepsis come
     embedding: Tensor
     forecast: Tensor  # the next hour's vitals, scaled
+    care: Tensor  # log-odds that each of CARE is charted about now
 
 
 class Attention(nn.Module):
@@ -102,16 +106,16 @@ class Network(nn.Module):
     def __init__(self, body: nn.Module) -> None:
         super().__init__()
         self.embed = nn.Sequential(
-            nn.Linear(INPUT_COUNT, 2 * WIDTH), nn.ReLU(), nn.Linear(2 * WIDTH, WIDTH)
+            nn.Linear(INPUT_COUNT, 4 * WIDTH), nn.ReLU(), nn.Linear(4 * WIDTH, WIDTH)
         )
         self.body = body
-        self.sizes = [1, len(ONSET_QUANTILES), EMBEDDING_SIZE, len(SIX_VITALS)]
+        self.sizes = [1, len(ONSET_QUANTILES), EMBEDDING_SIZE, len(SIX_VITALS), len(CARE)]
         self.heads = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, sum(self.sizes)))
 
     def forward(self, inputs: Tensor, stay: Tensor) -> Outputs:
         return self.read(self.body(self.embed(inputs), stay, inputs[:, 0] > 0))
 
     def read(self, state: Tensor) -> Outputs:
-        score, steps, embedding, forecast = self.heads(state).split(self.sizes, dim=-1)
+        score, steps, *others = self.heads(state).split(self.sizes, dim=-1)
         onset = nn.functional.softplus(steps).cumsum(dim=-1)  # so that quantiles never cross
-        return Outputs(score[:, 0], onset, embedding, forecast)
+        return Outputs(score[:, 0], onset, *others)

@@ -12,21 +12,15 @@ from sepsis_cds.models.evaluation.cohort import Cohort, is_septic, labelled
 from sepsis_cds.models.evaluation.report import make_folder
 from sepsis_cds.models.manifest import Manifest
 from sepsis_cds.models.mstcl.checks import auroc_by_history, check_onset, history_needed
+from sepsis_cds.models.mstcl.export import to_onnx
+from sepsis_cds.models.mstcl.fit import Recipe, fit
 from sepsis_cds.models.mstcl.inputs import vitals_of
 from sepsis_cds.models.mstcl.model import NETWORK_FILE, Transformer
 from sepsis_cds.models.thresholds import tune
 from sepsis_cds.models.timeline import Timeline
 from sepsis_cds.models.variables import SIX_VITALS
 
-try:
-    from sepsis_cds.models.mstcl.export import to_onnx
-    from sepsis_cds.models.mstcl.fit import Recipe, fit
-except ModuleNotFoundError as error:
-    raise InputError(
-        f"Training MSTCL needs {error.name}. Install it with: pip install 'sepsis-cds[train]'"
-    ) from error
-
-EPOCHS = 60
+EPOCHS = 30
 CHECKPOINT_FILE = "checkpoint.pt"
 FEWEST_OF_EACH: dict[Split, int] = {"train": 10, "validation": 3, "test": 3}
 
@@ -78,9 +72,8 @@ def _measured(model: Transformer, validation: Cohort) -> Manifest:
     """The manifest with all that is decided on the validation stays."""
     aurocs, raw = auroc_by_history(model, validation), model.predict(validation.stays)
     draft = model.manifest.model_copy(update={"min_history_hours": history_needed(aurocs)})
-    manifest = tune(draft, validation.stays, raw)
-    assert manifest.flag_at is not None
-    onset = check_onset(model, validation, manifest.calibration(raw) >= manifest.flag_at)
+    manifest = model.manifest = tune(draft, validation.stays, raw)
+    onset = check_onset(model, validation, raw)
     metrics = {f"auroc_with_{hours}_hours": auroc for hours, auroc in aurocs.items()} | {
         "onset_error_hours": onset.error,
         "onset_constant_error_hours": onset.constant_error,

@@ -1,5 +1,6 @@
-"""The networks that the paper's tables compare. None sees more than 48 hours."""
+"""The networks that the paper's tables compare."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -8,7 +9,10 @@ from torch import Tensor, nn
 from sepsis_cds.models.mstcl.fit import Recipe
 from sepsis_cds.models.mstcl.inputs import GLOBAL_HOURS, LOCAL_HOURS
 from sepsis_cds.models.mstcl.losses import Objective
-from sepsis_cds.models.mstcl.network import WIDTH, Attention, Mstcl
+from sepsis_cds.models.mstcl.model import every_hour
+from sepsis_cds.models.mstcl.network import WIDTH, Attention, Mstcl, Network
+from sepsis_cds.models.mstcl.pieces import whole_records
+from sepsis_cds.models.timeline import Timeline, Values
 
 _REACH = LOCAL_HOURS + GLOBAL_HOURS
 
@@ -44,16 +48,55 @@ class Lstm(nn.Module):
         return state + memory[window, row - start]
 
 
+class Clocked(nn.Module):
+    """MSTCL told the hours since a record began and, with `hindsight`, those until it ends."""
+
+    def __init__(self, *, hindsight: bool) -> None:
+        super().__init__()
+        self.clock = nn.Sequential(
+            nn.Linear(1 + hindsight, 2 * WIDTH), nn.ReLU(), nn.Linear(2 * WIDTH, WIDTH)
+        )
+        self.hindsight, self.body = hindsight, Mstcl()
+
+    def forward(self, state: Tensor, stay: Tensor, charted: Tensor) -> Tensor:
+        row = torch.arange(len(stay), device=stay.device)
+        hours = [row + 1 - torch.searchsorted(stay, stay)]
+        if self.hindsight:
+            hours.append(torch.searchsorted(stay, stay, right=True) - row)
+        told = state + self.clock((torch.stack(hours, dim=1) / 24).log2())
+        return self.body.attend(told, stay, charted)[0]
+
+
+@torch.no_grad()
+def hourly(network: Network, output: str, stays: Sequence[Timeline]) -> Values:
+    """As `Transformer.hourly`, for a network that has not been exported."""
+    return every_hour(
+        lambda *encoded: getattr(network(*map(torch.from_numpy, encoded)), output).numpy(), stays
+    )
+
+
 _NO_CONTRAST = Objective(negative_segments=0, whole_sequences=0)
 
-FULL = "Full model"
-VARIANTS = {
-    FULL: Recipe(),
+RESEEDED = "Full model, another seed"
+TOLD_THE_HOUR = "MSTCL told the hour"
+PAPER_FINDS_WORSE = {
     "No local attention": Recipe(partial(Mstcl, local_reach=0)),
     "No global attention": Recipe(partial(Mstcl, global_reach=0)),
     "No contrastive loss": Recipe(objective=_NO_CONTRAST),
     "No negative segments": Recipe(objective=Objective(negative_segments=0)),
     "No whole sequences": Recipe(objective=Objective(whole_sequences=0)),
+}
+ABLATIONS = {
+    "Full model": Recipe(),
+    RESEEDED: Recipe(),
+    **PAPER_FINDS_WORSE,
+    "Margins doubled": Recipe(objective=Objective(easy_margin=0.5, hard_margin=0.4)),
     "LSTM": Recipe(Lstm, _NO_CONTRAST),
     "Plain transformer": Recipe(PlainTransformer, _NO_CONTRAST),
+}
+CLOCKED = {
+    TOLD_THE_HOUR: Recipe(partial(Clocked, hindsight=False), sample=whole_records),
+    "MSTCL told the hour and the record's end": Recipe(
+        partial(Clocked, hindsight=True), sample=whole_records
+    ),
 }
