@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sepsis_cds.models.evaluation import metrics
-from sepsis_cds.models.evaluation.bootstrap import bootstrap, stay_of_hour
+from sepsis_cds.models.evaluation.bootstrap import Estimate, bootstrap, stay_of_hour
 
 
 def labels_from(first_positive, hours):
@@ -92,3 +92,8 @@ def test_a_figure_that_rests_on_one_patient_gets_no_interval():
     estimate = bootstrap(lambda drawn: metrics.ratio(drawn[0], drawn[0]), 30)
     assert estimate.value == 1
     assert math.isnan(estimate.low)
+
+
+def test_an_estimate_is_printed_with_what_is_known_of_it():
+    estimates = Estimate(0.5, 0.25, 0.75), Estimate(0.5), Estimate(math.nan)
+    assert [f"{estimate:.0%}" for estimate in estimates] == ["50% (25% to 75%)", "50%", "n/a"]

@@ -112,7 +112,7 @@ def test_onsets_that_label_nothing_are_reported_by_line(label):
         ("7,2024-07-15 20:00Z", None, "one is '007'"),
         ("AB,2024-07-15 20:00Z", None, "one is 'ab'"),
         ("mrn-1,2024-07-15 20:00Z", None, "medical record number"),
-        ("", None, "no onset for any patient"),
+        ("", None, "holds no onset"),
         ("ab,2025-07-15 20:00Z", None, "same period"),
     ],
 )

@@ -1,13 +1,12 @@
 """Alert episodes against a bedside score's, at equal sensitivity.
 
 Counting each hour that a bedside score spends over its cut-off would make any model look quiet.
-So the score gets the model's own episode rule, the same unassessed hours, and the best of several
-cut-offs and rules, chosen with hindsight.
+So both sides get the same episode rules and unassessed hours, and the side that is matched to the
+other takes its best cut-off and rule, chosen with hindsight.
 """
 
 import math
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 from tqdm import tqdm
@@ -22,12 +21,12 @@ from sepsis_cds.models.timeline import Floats
 
 _CUTOFFS = {"SIRS": range(1, 5), "NEWS2": range(3, 11)}
 _POINT = 1 / 32  # points as a share, which is what a policy reads; exact in binary
-_MODEL_QUANTILES = 1 - np.geomspace(0.002, 0.5, 16)
+_MODEL_QUANTILES = 1 - np.geomspace(0.004, 0.5, 11)
 
 
 def moved_to(policy: Policy, bar: float) -> Policy:
     """The same rule and hysteresis at another threshold."""
-    clear_at = bar * policy.clear_at / policy.open_at
+    clear_at = bar * (policy.clear_at / policy.open_at)
     return policy.model_copy(update={"open_at": bar, "clear_at": clear_at})
 
 
@@ -51,7 +50,8 @@ def open_hours(cohort: Cohort, policy: Policy, scores: HourlyScores) -> Mask:
 
 def usual_alerts(cohort: Cohort, name: str, points: Floats, policy: Policy, abstain: Mask) -> Mask:
     """A bedside score's alerts at its usual cut-off, clearing once it stays below that."""
-    return openings(cohort, _rules(policy, USUAL_CUTOFFS[name])[0], points * _POINT, abstain)
+    (rule, *_) = _rules(policy, [USUAL_CUTOFFS[name] * _POINT])
+    return openings(cohort, rule, points * _POINT, abstain)
 
 
 def fewest_episodes(points: Floats, sensitivity: float) -> float:
@@ -83,7 +83,7 @@ def compare_burden(
         return np.array([setting(openings(cohort, r, risk, scores.abstain)) for r in progress])
 
     def curve(settings: Floats, drawn: Floats) -> Floats:
-        wholes = (drawn @ cohort.septic or math.nan, drawn @ hours / HOURS_IN_100_DAYS)
+        wholes = np.array([drawn @ cohort.septic or math.nan, drawn @ hours / HOURS_IN_100_DAYS])
         points: Floats = settings @ drawn / wholes
         return points
 
@@ -100,11 +100,10 @@ def compare_burden(
 
     shipped = setting(scores.alert)
     bars = np.unique(np.quantile(scores.risk, _MODEL_QUANTILES)).tolist()
-    moved = sweep("the model", [moved_to(policy, bar) for bar in bars], scores.risk)
-    ours = np.array([shipped, *moved])
+    ours = np.array([shipped, *sweep("the model", _rules(policy, bars), scores.risk)])
     curves, comparisons = {"Model": curve(ours, cohort.weights).tolist()}, {}
     for name, cutoffs in _CUTOFFS.items():
-        rules = [_rules(policy, cutoff)[kind] for kind, cutoff in product(range(3), cutoffs)]
+        rules = _rules(policy, [cutoff * _POINT for cutoff in cutoffs])
         theirs = sweep(name, rules, baselines[name] * _POINT)
         curves[name] = curve(theirs, cohort.weights).tolist()
         comparisons[name] = {
@@ -114,11 +113,8 @@ def compare_burden(
     return {"comparisons": comparisons, "settings": curves}
 
 
-def _rules(policy: Policy, cutoff: int) -> tuple[Policy, Policy, Policy]:
+def _rules(policy: Policy, bars: Sequence[float]) -> list[Policy]:
     """The model's rule without its hysteresis, then with it, then an alert at each crossing."""
-    bar = cutoff * _POINT
-    return (
-        policy.model_copy(update={"open_at": bar, "clear_at": bar}),
-        moved_to(policy, bar),
-        Policy(open_at=bar, clear_at=bar, persistence_hours=1, clear_hours=1, quiet_hours=0),
-    )
+    level = policy.model_copy(update={"clear_at": policy.open_at})
+    eager = level.model_copy(update={"persistence_hours": 1, "clear_hours": 1, "quiet_hours": 0})
+    return [moved_to(rule, bar) for rule in (level, policy, eager) for bar in bars]

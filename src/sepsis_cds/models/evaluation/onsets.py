@@ -85,6 +85,8 @@ def _rows_by_patient(
     table: Table, hours: Floats, known: set[str], warn: Warn
 ) -> dict[str, list[int]]:
     table.require("stay")
+    if np.isnan(hours).all():
+        raise InputError(f"{table.name} holds no onset. Add a row for each patient with sepsis.")
     lookalikes = {_loosely(name): name for name in known}
     rows_of, unknown = defaultdict(list), []
     for row, cell in enumerate(table.text("stay")):

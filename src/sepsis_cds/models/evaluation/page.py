@@ -139,8 +139,9 @@ def _alerts(figures: Figures) -> Iterator[Markup]:
         ("stays", "warned", "episode_open", "median_lead_hours"),
     )
     yield paragraph(
-        "At equal sensitivity, one side stays as it is set and the other takes the setting, or mix "
-        "of two, that matches it with the fewest alerts. n/a means that none matches it."
+        "At equal sensitivity, one side stays as it is set and the other takes the cut-off and "
+        "episode rule, or mix of two, that matches it with the fewest alerts. n/a means that none "
+        "matches it. The target is judged on the worse of the two directions."
     )
     rows = {}
     for name, both in burden["comparisons"].items():

@@ -120,7 +120,8 @@ def _agreement(models: dict[str, list[Model]], stays: Sequence[Timeline], seed: 
         return pooled
 
     def over_hours(drawn: Floats) -> Floats:
-        return drawn[varies] @ within[varies] / (drawn[varies].sum() or math.nan)
+        mean: Floats = drawn[varies] @ within[varies] / (drawn[varies].sum() or math.nan)
+        return mean
 
     once = np.ones(len(stays))
     rows = {"Between patients, last hour": over_sites, "Within a patient": over_hours} | {

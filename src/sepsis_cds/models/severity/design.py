@@ -41,7 +41,7 @@ class Block:
             half_life=self.half_life,
             knots=knots.tolist(),
             points=(_climb(knots, self.ramps) @ own).round(5).tolist(),
-            typical=round(self.typical @ own, 5),
+            typical=round(float(self.typical @ own), 5),
         )
 
 

@@ -163,4 +163,4 @@ def _between(values: Floats, edges: Sequence[float]) -> dict[str, Mask]:
 
 
 def _mean(figure: Floats | Mask, weights: Floats) -> float:
-    return ratio(weights @ figure, weights.sum())
+    return ratio(float(weights @ figure), weights.sum())

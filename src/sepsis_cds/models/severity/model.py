@@ -116,7 +116,8 @@ class SeverityModel:
         return raw
 
     def _index(self, raw: Floats) -> Floats:
-        return 5 + 5 * np.tanh((raw - self.weights.midpoint) / self.weights.spread)
+        index: Floats = 5 + 5 * np.tanh((raw - self.weights.midpoint) / self.weights.spread)
+        return index
 
 
 def load(folder: Path, manifest: Manifest) -> SeverityModel:
