@@ -135,12 +135,14 @@ def test_time_to_onset_is_given_only_if_proven_and_flagged(shipped, proven):
     assert 0 <= onset[0] < onset[1] < onset[2] if proven else onset is None
 
 
-def test_serving_needs_no_training_library():
+def test_serving_needs_no_training_library_and_keeps_no_telemetry(tmp_path):
     program = (
         "import sys; from sepsis_cds.models.model import load_model;"
         "from sepsis_cds.models.synthetic import synthetic_icu;"
         "load_model('mstcl').explain(synthetic_icu()[0], 24); print(*sys.modules)"
     )
-    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    env = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True, env=env).split()
     assert "onnxruntime" in imported
     assert not {"torch", "onnx", "sklearn", "scipy", "polars", "matplotlib"} & set(imported)
+    assert not list(tmp_path.iterdir())  # where ONNX Runtime would keep a device id and its events

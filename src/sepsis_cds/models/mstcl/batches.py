@@ -95,6 +95,6 @@ def recharted(vitals: Values, rng: np.random.Generator) -> Values:
 
 def _care(stay: Timeline) -> NDArray[np.bool_]:
     """Whether each of CARE was charted within a few hours of each hour."""
-    charted, hour = ~np.isnan(stay.values[:, _CARE_COLUMNS]), np.arange(len(stay))
-    near: NDArray[np.bool_] = (abs(hour[:, None] - hour) <= _CARE_HOURS) @ charted
-    return near
+    charted = ~np.isnan(stay.values[:, _CARE_COLUMNS])
+    around = np.arange(len(stay))[:, None] + np.arange(-_CARE_HOURS, _CARE_HOURS + 1)
+    return np.asarray(charted.take(around, axis=0, mode="clip").any(axis=1))

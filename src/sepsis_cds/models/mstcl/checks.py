@@ -29,7 +29,7 @@ def auroc_by_history(model: Transformer, cohort: Cohort) -> dict[int, float]:
             for label in (0, 1)
         ]
     )
-    ends = [(cohort.stays[cohort.stay[row]], cohort.hour[row] + 1) for row in rows]
+    ends = [(cohort.stays[int(cohort.stay[row])], int(cohort.hour[row]) + 1) for row in rows]
     aurocs = {}
     for hours in HISTORIES:
         windows = [stay.cut(max(0, end - hours), end) for stay, end in ends]
@@ -69,7 +69,7 @@ def check_onset(model: Transformer, cohort: Cohort, raw: Floats) -> OnsetCheck:
     judged = in_septic & flagged & (cohort.before_onset > 0)
     if not judged.any():
         return OnsetCheck(0, np.nan, np.nan, Estimate(np.nan), np.nan)
-    quantiles = model.hourly("onset", [cohort.stays[index] for index in septic])
+    quantiles = model.hourly("onset", [cohort.stays[index] for index in septic.tolist()])
     low, likely, high = np.expm1(quantiles[judged[in_septic]]).T
     truth = cohort.before_onset[judged]
     error, constant_error = abs(likely - truth), abs(np.median(truth) - truth)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -75,7 +76,7 @@ def _learning_rate(progress: float) -> float:
 def _optimizer(network: Network) -> torch.optim.Optimizer:
     matrices = [layer.weight for layer in network.modules() if isinstance(layer, nn.Linear)]
     rest = [p for p in network.parameters() if not any(p is matrix for matrix in matrices)]
-    groups = [{"params": matrices}, {"params": rest, "weight_decay": 0}]
+    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": rest, "weight_decay": 0}]
     return torch.optim.AdamW(groups, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
 
 

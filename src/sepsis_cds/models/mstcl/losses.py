@@ -57,7 +57,7 @@ def representations(
 
 def pooled(embedding: Tensor, stay: Tensor, chosen: Tensor) -> Tensor:
     """The direction of the mean over the chosen hours, for each stay that has some."""
-    members = (stay[chosen].unique()[:, None] == stay) & chosen
+    members = (torch.unique(stay[chosen])[:, None] == stay) & chosen
     return functional.normalize(members.to(embedding.dtype) @ embedding, dim=-1)
 
 

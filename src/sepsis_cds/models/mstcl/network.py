@@ -64,7 +64,7 @@ class Attention(nn.Module):
 
         query = self.query(self.norm(state)).view(-1, self.block, WIDTH)
         pairs = self.key_value(self.norm(memory)).view(-1, self.block, 2 * WIDTH)
-        key, value = map(_by_head, _with_block_before(pairs).split(WIDTH, dim=-1))
+        key, value = map(_by_head, _with_block_before(pairs).chunk(2, dim=-1))
         affinity = _by_head(query * (WIDTH // HEADS) ** -0.5) @ key.transpose(2, 3)
         weights = (affinity + self.lag_bias[:, self.lag] + mask).softmax(dim=-1)
         state = state + self.merge((weights @ value).transpose(1, 2).reshape(-1, WIDTH))
@@ -77,7 +77,7 @@ def _with_block_before(blocks: Tensor) -> Tensor:
 
 
 def _by_head(blocks: Tensor) -> Tensor:
-    return blocks.unflatten(2, (HEADS, WIDTH // HEADS)).transpose(1, 2)
+    return torch.unflatten(blocks, 2, (HEADS, WIDTH // HEADS)).transpose(1, 2)
 
 
 class Mstcl(nn.Module):

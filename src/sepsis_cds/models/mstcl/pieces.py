@@ -74,7 +74,7 @@ def _drawn(
     """The septic stays, a sample of the others, and the share of them that it is."""
     septic = np.array([is_septic(stay) for stay in stays])
     others = rng.permutation(np.flatnonzero(~septic))[: others_per_case * septic.sum()]
-    cases = [stays[index] for index in np.flatnonzero(septic)]
+    cases = [stays[index] for index in np.flatnonzero(septic).tolist()]
     return cases, [stays[index] for index in others], len(others) / (~septic).sum()
 
 

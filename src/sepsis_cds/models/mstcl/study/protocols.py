@@ -76,7 +76,7 @@ class ByHour:
         return HourFigures(
             auroc=_over_hours(test, ranking.auroc),
             auprc=_over_hours(test, ranking.auprc),
-            utility=_mean_utility(test, flags),
+            utility=_share(test.total(test.gains * flags), test.total(test.gains.clip(min=0))),
             late_flags=ratio(later, second),
         )
 
@@ -130,17 +130,16 @@ def _balanced(cohort: Cohort, seed: int) -> Cohort:
     return Cohort(cohort.sample(min(cohort.septic.sum(), (~cohort.septic).sum()), seed).stays)
 
 
-def _last_hours(cohort: Cohort) -> NDArray[np.int64]:
-    return np.bincount(cohort.stay).cumsum() - 1
+def _last_hours(cohort: Cohort) -> NDArray[np.intp]:
+    return np.flatnonzero(np.roll(cohort.hour, -1) == 0)
 
 
 def _mean(values: Numbers, among: Mask) -> Estimate:
-    return bootstrap(lambda drawn: ratio(drawn @ (values * among), drawn @ among), len(values))
+    return _share(values * among, among)
 
 
-def _mean_utility(cohort: Cohort, flags: Mask) -> Estimate:
-    earned, best = cohort.total(cohort.gains * flags), cohort.total(cohort.gains.clip(min=0))
-    return bootstrap(lambda drawn: ratio(drawn @ earned, drawn @ best), len(cohort))
+def _share(parts: Numbers, wholes: Numbers) -> Estimate:
+    return bootstrap(lambda drawn: ratio(np.dot(drawn, parts), np.dot(drawn, wholes)), len(parts))
 
 
 def _over_hours(cohort: Cohort, statistic: Callable[[Floats], float]) -> Estimate:

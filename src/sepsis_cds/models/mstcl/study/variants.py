@@ -42,7 +42,7 @@ class Lstm(nn.Module):
         row = torch.arange(len(stay), device=stay.device)
         first = torch.searchsorted(stay, stay)
         start = first + ((row - first) // stride - 1).clamp(min=0) * stride
-        starts, window = start.unique(return_inverse=True)
+        starts, window = torch.unique(start, return_inverse=True)
         rows = (starts[:, None] + torch.arange(length, device=stay.device)).clamp(max=len(stay) - 1)
         memory: Tensor = self.lstm(state[rows])[0]
         return state + memory[window, row - start]
