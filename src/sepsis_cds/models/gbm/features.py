@@ -1,4 +1,8 @@
-"""Causal features. Each is named `Variable.statistic`, or `One+Other.name` for a composite."""
+"""Causal features. Each is named `Variable.statistic`, or `One+Other.statistic` for a composite.
+
+Without the clock, none reaches back past the lookback, and none counts the hours of history:
+over long spans, measurements are counted per charted hour.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,90 +18,158 @@ LABS = INPUTS[len(VITALS) :]
 FACTS = ("ICULOS", "HospAdmTime", "Unit1", "Unit2")
 
 Block = tuple[Sequence[str], str, Values]  # the variables, the statistic, a column for each
+
 _V = len(VITALS)
+_DAY = 24
+_WHOLE_STAY = 10**6
+# A composite joins values up to 12 hours old, so its longest mean just fills the lookback.
+_JOINED_HOURS = 12
+_MEAN_SPANS = (6, 16, LOOKBACK_HOURS - _JOINED_HOURS + 1)
+
+# Tests that are ordered together. Their timing shows that somebody was worried.
+_PANELS = (
+    "FiO2+EtCO2",
+    "pH+PaCO2+BaseExcess+SaO2+Lactate",
+    "BUN+Creatinine+WBC+Platelets",
+    "AST+Alkalinephos+Bilirubin_total+Fibrinogen+PTT+TroponinI+Lactate",
+)
+_IN_PANEL = np.array([[name in p.split("+") for p in _PANELS] for name in INPUTS], np.float32)
+
+# The top of each NEWS2 band, and the points of each band.
+_NEWS = {
+    "Resp": (np.array([8, 11, 20, 24, np.inf]), np.array([3, 1, 0, 2, 3, 0])),
+    "O2Sat": (np.array([91, 93, 95, np.inf]), np.array([3, 2, 1, 0, 0])),
+    "SBP": (np.array([90, 100, 110, 219, np.inf]), np.array([3, 2, 1, 0, 3, 0])),
+    "HR": (np.array([40, 50, 90, 110, 130, np.inf]), np.array([3, 1, 0, 1, 2, 3, 0])),
+    "Temp": (np.array([35, 36, 38, 39, np.inf]), np.array([3, 1, 0, 1, 2, 0])),
+}  # NaN sorts after infinity, and earns nothing
 
 
-def features(timelines: Sequence[Timeline], *, clock: bool = False) -> Values:
+def features(
+    timelines: Sequence[Timeline], inputs: Sequence[str] = INPUTS, *, clock: bool = False
+) -> Values:
     """A row for every hour of every stay, in the order of `feature_names`."""
-    return np.concatenate([b[2] for b in _blocks(timelines, clock)], axis=1, dtype=np.float32)
+    blocks = _blocks(timelines, inputs, clock)
+    return np.concatenate([columns for _, _, columns in blocks], axis=1, dtype=np.float32)
 
 
 def feature_names(*, clock: bool = False) -> list[str]:
-    blocks = _blocks([Timeline("", empty_hours(1))], clock)
+    blocks = _blocks([Timeline("", empty_hours(1))], INPUTS, clock)
     return [f"{name}.{statistic}" for names, statistic, _ in blocks for name in names]
 
 
-def _blocks(timelines: Sequence[Timeline], clock: bool) -> Iterator[Block]:
+def sources(feature: str) -> list[str]:
+    """The variables that a feature is made from."""
+    return feature.partition(".")[0].split("+")
+
+
+def _blocks(timelines: Sequence[Timeline], inputs: Sequence[str], clock: bool) -> Iterator[Block]:
     lengths = [len(timeline) for timeline in timelines]
-    windows = Windows(lengths, None if clock else LOOKBACK_HOURS)
+    windows = Windows(lengths)
     values = np.concatenate([timeline.values[:, : len(INPUTS)] for timeline in timelines])
+    values[:, [name not in inputs for name in INPUTS]] = np.nan
     sbp, mean, dbp = (values[:, COLUMN[name]] for name in ("SBP", "MAP", "DBP"))
     np.copyto(mean, (sbp + 2 * dbp) / 3, where=np.isnan(mean))
-    measured = ~np.isnan(values)
-    newest = windows.newest(measured)
-    last = windows.known(values, newest)
-    yield INPUTS, "last", last
+
     people = np.array([(t.model_age, t.sex) for t in timelines], dtype=np.float32)
     yield ("Age", "Sex"), "value", np.repeat(people, lengths, axis=0)
-
-    vitals, now = np.ascontiguousarray(values[:, :_V]), last[:, :_V]
-    for hours in (3, 6, 12):
-        yield VITALS, f"change{hours}", now - windows.known(vitals, newest[:, :_V], hours)
-    moments = windows.moments(vitals, (6, 12, 24, 48))
-    for span, (average, spread) in zip((6, 12, 24, 48), moments, strict=True):
-        yield VITALS, f"mean{span}", average
-        yield VITALS, f"sd{span}", spread
-    yield VITALS, "rise24", now - moments[2][0]
-    yield VITALS, "rise48", now - moments[3][0]
-    yield VITALS, "drift48", moments[0][0] - moments[3][0]
-    for span, (low, high) in windows.extremes(vitals, 48).items():
-        yield VITALS, f"min{span}", low
-        yield VITALS, f"max{span}", high
-
-    labs = np.ascontiguousarray(values[:, _V:])
-    low, high = windows.extremes(labs, 48)[48]
-    yield LABS, "above_low", last[:, _V:] - low
-    yield LABS, "below_high", high - last[:, _V:]
-    yield INPUTS, "since", windows.hours_since(newest, 24)
-    for span, count in zip((6, 24, 48), windows.sums(measured, (6, 24, 48)), strict=True):
-        yield INPUTS, f"count{span}", count.astype(np.float32)
-    yield from _composites(dict(zip(INPUTS, last.T, strict=True)))
+    yield from _levels(windows, values, _WHOLE_STAY if clock else LOOKBACK_HOURS)
+    yield from _courses(windows, values)
+    yield from _orders(windows, values)
     if clock:
         facts = np.array([[t.facts.get(f, np.nan) for f in FACTS] for t in timelines], np.float32)
-        facts[:, 0] = np.nan_to_num(facts[:, 0], nan=1)
-        hourly = np.repeat(facts, lengths, axis=0)
-        hourly[:, 0] += windows.row - windows.first
-        yield FACTS, "value", hourly
+        yield from _clock(windows, values, np.repeat(facts, lengths, axis=0))
 
 
-def _composites(v: dict[str, Values]) -> Iterator[Block]:
-    def points(*criteria: np.ndarray) -> Values:
-        return np.sum(criteria, axis=0, dtype=np.float32)
+def _levels(windows: Windows, values: Values, span: int) -> Iterator[Block]:
+    """The newest value of each variable, and where it lies among the earlier ones."""
+    newest = windows.newest(~np.isnan(values))
+    last = windows.values_at(values, newest, span)
+    yield INPUTS, "last", last
+    yield INPUTS, "step", last - windows.values_at(values, windows.previous(newest), span)
+    yield LABS, "since", windows.hours_since(newest[:, _V:], _DAY)
+    extremes = windows.extremes(values)
+    low, high = extremes.pop(48)
+    yield INPUTS, "min48", low
+    yield INPUTS, "max48", high
+    yield INPUTS, "above_min", last - low
+    yield INPUTS, "below_max", high - last
+    for hours, (low, high) in extremes.items():
+        yield VITALS, f"min{hours}", low[:, :_V]
+        yield VITALS, f"max{hours}", high[:, :_V]
+    for hours in (4, 12):
+        before = windows.values_at(values, windows.earlier(newest, hours), span)
+        yield VITALS, f"change{hours}", last[:, :_V] - before[:, :_V]
+    yield from _scores(dict(zip(INPUTS, last.T, strict=True)))
 
+
+def _scores(last: dict[str, Values]) -> Iterator[Block]:
+    kidney, platelets, liver = last["Creatinine"], last["Platelets"], last["Bilirubin_total"]
+    sirs = [
+        abs(last["Temp"] - 37) > 1,
+        last["HR"] > 90,
+        last["Resp"] > 20,
+        abs(last["WBC"] - 8) > 4,
+    ]
+    organs = [last["MAP"] < 70, kidney >= 1.2, kidney >= 2, platelets < 150, platelets < 100]
+    organs += [liver >= 1.2, liver >= 2]
     for variables, name, column in (
-        ("HR+SBP", "shock_index", v["HR"] / v["SBP"]),
-        ("HR+MAP", "shock_index", v["HR"] / v["MAP"]),
-        ("SBP+DBP", "pulse_pressure", v["SBP"] - v["DBP"]),
-        ("O2Sat+FiO2", "ratio", v["O2Sat"] / v["FiO2"]),
-        ("O2Sat+Resp", "ratio", v["O2Sat"] / v["Resp"]),
-        ("BUN+Creatinine", "ratio", v["BUN"] / v["Creatinine"]),
-        (
-            "Temp+HR+Resp+WBC",
-            "sirs",
-            points(abs(v["Temp"] - 37) > 1, v["HR"] > 90, v["Resp"] > 20, abs(v["WBC"] - 8) > 4),
-        ),
-        (
-            "MAP+Creatinine+Platelets+Bilirubin_total",
-            "organs",
-            points(
-                v["MAP"] < 70,
-                v["Creatinine"] >= 1.2,
-                v["Creatinine"] >= 2,
-                v["Platelets"] < 150,
-                v["Platelets"] < 100,
-                v["Bilirubin_total"] >= 1.2,
-                v["Bilirubin_total"] >= 2,
-            ),
-        ),
+        ("BUN+Creatinine", "ratio", last["BUN"] / kidney),
+        ("Temp+HR+Resp+WBC", "sirs", np.sum(sirs, axis=0, dtype=np.float32)),
+        ("MAP+Creatinine+Platelets+Bilirubin_total", "sofa", np.sum(organs, 0, dtype=np.float32)),
     ):
         yield (variables,), name, column[:, None]
+
+
+def _courses(windows: Windows, values: Values) -> Iterator[Block]:
+    """The level, variability and drift of the vitals and of bedside composites."""
+    vitals = np.ascontiguousarray(values[:, :_V])
+    measured = ~np.isnan(vitals)
+    held = windows.values_at(vitals, windows.newest(measured), _JOINED_HOURS)
+    held[~measured.any(axis=1)] = np.nan
+    now, oxygen = dict(zip(VITALS, held.T, strict=True)), values[:, COLUMN["FiO2"]]
+    strain = np.nan_to_num([(now["Resp"] - 18) / 5, abs(now["Temp"] - 36.7) / 0.5]).sum(axis=0)
+    news = sum(points[tops.searchsorted(now[name])] for name, (tops, points) in _NEWS.items())
+    composites = {
+        "HR+SBP": now["HR"] / now["SBP"],
+        "SBP+DBP": now["SBP"] - now["DBP"],
+        "HR+Resp": now["HR"] / now["Resp"],
+        "Temp+HR+Resp": (now["HR"] - 84) / 17 + strain,
+        "+".join(_NEWS): np.where(np.isnan(now["HR"]), np.nan, news),
+        "O2Sat+FiO2": now["O2Sat"] / oxygen,
+    }
+    joined = np.stack([*composites.values(), oxygen], axis=1, dtype=np.float32)
+    yield tuple(composites), "now", joined[:, :-1]
+    names = (*VITALS, *composites, "FiO2")
+    moments = windows.moments(np.concatenate([vitals, joined], axis=1), _MEAN_SPANS)
+    for span, (average, spread) in zip(_MEAN_SPANS, moments, strict=True):
+        yield names, f"mean{span}", average
+        yield names, f"sd{span}", spread
+    yield names, "drift", moments[0][0] - moments[-1][0]
+
+
+def _orders(windows: Windows, values: Values) -> Iterator[Block]:
+    """How often each variable and each panel of tests was measured."""
+    measured = ~np.isnan(values)
+    tests = (measured @ _IN_PANEL).astype(np.int8)
+    yield _PANELS, "panel_since", windows.hours_since(windows.newest(tests > 0), _DAY)
+    for span, count in zip((1, 3, 6, 12), windows.sums(tests, (1, 3, 6, 12)), strict=True):
+        yield _PANELS, f"tests{span}", count
+    charted = measured[:, :_V].any(axis=1, keepdims=True)
+    spans = (12, LOOKBACK_HOURS)
+    for span, count in zip(spans, windows.sums(np.hstack([measured, charted]), spans), strict=True):
+        yield INPUTS, f"rate{span}", count[:, :-1] / np.maximum(count[:, -1:], 1)
+
+
+def _clock(windows: Windows, values: Values, facts: Values) -> Iterator[Block]:
+    """What only a model that is never served may see."""
+    hour = (windows.row - windows.first).astype(np.float32)
+    unrecorded = np.nan_to_num(facts[:, 0], nan=1)
+    facts[:, 0] = unrecorded + hour
+    yield FACTS, "value", facts
+    yield ("ICULOS",), "at_first_row", unrecorded[:, None]
+    yield ("ICULOS",), "rows", hour[:, None]
+    yield ("ICULOS+HospAdmTime",), "in_hospital", facts[:, :1] - facts[:, 1:2]
+    measured = ~np.isnan(values)
+    yield INPUTS, "count", windows.sums(measured, [_WHOLE_STAY])[0]
+    yield INPUTS, "gap", windows.hours_since(windows.newest(measured), 4 * _DAY)

@@ -1,48 +1,85 @@
-"""Scoring and explaining with trained trees."""
+"""Scoring and explaining with trained trees.
 
-from collections.abc import Sequence
+Untested patients are seldom septic in the training records, but at a site that sends no results
+everybody is untested. So an hour with no result in sight goes to trees that read vitals alone.
+"""
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import lightgbm
 import numpy as np
+from numpy.typing import NDArray
 
-from sepsis_cds.models.gbm.features import feature_names, features
+from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.gbm.booster import Booster
+from sepsis_cds.models.gbm.features import LABS, feature_names, features, sources
 from sepsis_cds.models.manifest import Manifest
 from sepsis_cds.models.model import Explanation
-from sepsis_cds.models.timeline import Floats, Timeline, Values
+from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats, Timeline, Values
+from sepsis_cds.models.variables import COLUMN
 
-TREES_FILE = "trees.txt"
+TREES_FILE, VITALS_FILE = "trees.txt", "vitals.txt"
 
 
 class Trees:
-    def __init__(self, booster: lightgbm.Booster, manifest: Manifest) -> None:
-        self.booster, self.manifest = booster, manifest
-        self._clock = manifest.lookback_hours is None
-        position = {name: at for at, name in enumerate(feature_names(clock=self._clock))}
-        self._columns = np.array([position[name] for name in booster.feature_name()])
-        # A composite's contribution is shared equally among its variables.
-        sources = [name.partition(".")[0].split("+") for name in booster.feature_name()]
-        self._variables = sorted({name for names in sources for name in names})
-        self._shares = np.array([[(v in s) / len(s) for s in sources] for v in self._variables])
+    def __init__(self, texts: Mapping[str, str], manifest: Manifest) -> None:
+        self.manifest, self._clock = manifest, manifest.lookback_hours is None
+        names = feature_names(clock=self._clock)
+        self._results = [names.index(f"{lab}.last") for lab in LABS]
+        self._all = _Forest(texts[TREES_FILE], names)
+        self._vitals = _Forest(texts[VITALS_FILE], names) if VITALS_FILE in texts else self._all
 
     def predict(self, timelines: Sequence[Timeline]) -> Floats:
-        return self._run(self._features(timelines))
+        return self._scores(self._features(timelines))
 
     def explain(self, timeline: Timeline, hours: int) -> Explanation:
         rows = self._features([timeline])[-hours:]
-        shap = self._run(rows[-1:], pred_contrib=True)[0, :-1]
-        by_variable = (self._shares * shap).sum(axis=1).tolist()
-        return Explanation(self._run(rows), dict(zip(self._variables, by_variable, strict=True)))
+        forest = self._vitals if self._untested(rows[-1:])[0] else self._all
+        return Explanation(self._scores(rows), forest.contributions(rows[-1], timeline))
 
     def _features(self, timelines: Sequence[Timeline]) -> Values:
-        return features(timelines, clock=self._clock).take(self._columns, axis=1)
+        return features(timelines, self.manifest.inputs, clock=self._clock)
 
-    def _run(self, rows: Values, *, pred_contrib: bool = False) -> Floats:
-        # One thread: OpenMP's pool does not survive a fork.
-        return np.asarray(
-            self.booster.predict(rows, raw_score=True, pred_contrib=pred_contrib, num_threads=1)
-        )
+    def _untested(self, rows: Values) -> NDArray[np.bool_]:
+        untested: NDArray[np.bool_] = np.isnan(rows[:, self._results]).all(axis=1)
+        return untested
+
+    def _scores(self, rows: Values) -> Floats:
+        scores, untested = np.empty(len(rows)), self._untested(rows)
+        for forest, hours in ((self._vitals, untested), (self._all, ~untested)):
+            if hours.any():
+                scores[hours] = forest.scores(rows[hours])
+        return scores
+
+
+class _Forest:
+    def __init__(self, text: str, names: Sequence[str]) -> None:
+        self._booster = Booster(text)
+        used, position = self._booster.feature_names, {name: at for at, name in enumerate(names)}
+        if unknown := [name for name in used if name not in position]:
+            raise InputError(
+                f"These trees read the feature {unknown[0]}, which this release does not compute. "
+                "Train the model again."
+            )
+        self._columns = np.array([position[name] for name in used])
+        self._variables = sorted({variable for name in used for variable in sources(name)})
+        self._members = np.array([[v in sources(name) for name in used] for v in self._variables])
+
+    def scores(self, rows: Values) -> Floats:
+        return self._booster.scores(rows.take(self._columns, axis=1))
+
+    def contributions(self, row: Values, timeline: Timeline) -> dict[str, float]:
+        """SHAP values by variable. A composite's is shared among those of its parts on the chart."""
+        charted = (~np.isnan(timeline.values[-LOOKBACK_HOURS:]).all(axis=0)).tolist()
+        present = np.array([[v in COLUMN and charted[COLUMN[v]]] for v in self._variables])
+        parts = self._members & present
+        parts = np.where(parts.any(axis=0), parts, self._members)
+        shares = self._booster.shap_values(row[self._columns]) / parts.sum(axis=0)
+        return dict(zip(self._variables, (parts * shares).sum(axis=1).tolist(), strict=True))
 
 
 def load(folder: Path, manifest: Manifest) -> Trees:
-    return Trees(lightgbm.Booster(model_str=(folder / TREES_FILE).read_text()), manifest)
+    if TREES_FILE not in manifest.checksums:
+        raise InputError(f"The manifest in {folder} lists no {TREES_FILE}. Train the model again.")
+    files = {TREES_FILE, VITALS_FILE} & manifest.checksums.keys()
+    return Trees({name: (folder / name).read_text(encoding="utf-8") for name in files}, manifest)

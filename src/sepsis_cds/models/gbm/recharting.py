@@ -1,0 +1,57 @@
+"""The same stay as another hospital might have charted it."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from sepsis_cds.models.gbm.features import INPUTS, VITALS
+from sepsis_cds.models.timeline import Timeline
+
+_VITALS, _LABS = slice(len(VITALS)), slice(len(VITALS), len(INPUTS))
+
+
+def pieces(stay: Timeline, rng: np.random.Generator) -> list[Timeline]:
+    """The stay cut at random places, as if each piece were a new admission."""
+    cuts = [0, int(rng.integers(4, 40))]
+    while cuts[-1] < len(stay):
+        cuts.append(cuts[-1] + int(rng.integers(24, 60)))
+    return [stay.cut(start, stop) for start, stop in pairwise(cuts)]
+
+
+def recharted(stay: Timeline, rng: np.random.Generator) -> Timeline:
+    """Fewer variables, fewer tests, or another rate of charting, at random."""
+    if rng.random() < 0.4:
+        stay = with_fewer_tests(stay, rng)
+    rate = rng.random()
+    if rate < 0.4:
+        every = int(rng.choice([2, 2, 4]))
+        stay = thinned(stay, every, int(rng.integers(every)))
+    elif rate < 0.75:
+        stay = carried_forward(stay, int(rng.choice([3, 12])))
+    return replace(stay, age=np.nan, sex=np.nan) if rng.random() < 0.1 else stay
+
+
+def with_fewer_tests(stay: Timeline, rng: np.random.Generator) -> Timeline:
+    """Without some whole variables, and without some hours' draws."""
+    values = stay.values.copy()
+    labs = values[:, _LABS]
+    labs[:, rng.random(labs.shape[1]) < rng.uniform(0, 0.5)] = np.nan
+    labs[rng.random(len(labs)) < rng.uniform(0, 0.4)] = np.nan
+    return replace(stay, values=values)
+
+
+def thinned(stay: Timeline, every: int, phase: int) -> Timeline:
+    """Vitals charted once in so many hours, each with its newest value."""
+    rounds = carried_forward(stay, every - 1)
+    rounds.values[np.arange(len(stay)) % every != phase, _VITALS] = np.nan
+    return rounds
+
+
+def carried_forward(stay: Timeline, hours: int) -> Timeline:
+    """Each vital repeated into the empty hours after it."""
+    values = stay.values.copy()
+    for ago in range(1, hours + 1):
+        later = values[ago:, _VITALS]
+        np.copyto(later, stay.values[:-ago, _VITALS], where=np.isnan(later))
+    return replace(stay, values=values)
