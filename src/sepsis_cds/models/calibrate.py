@@ -15,6 +15,7 @@ from sepsis_cds.models.abstention import abstentions
 from sepsis_cds.models.datasets.split import split_of
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.evaluation import plots, report
+from sepsis_cds.models.evaluation.bootstrap import Estimate
 from sepsis_cds.models.evaluation.burden import moved_to, openings
 from sepsis_cds.models.evaluation.cohort import (
     Cohort,
@@ -76,14 +77,14 @@ def calibrate(
     _require(splits["test"], MIN_STAYS_TO_REPORT, "in the test split, to check the result on")
     report.make_folder(output)
 
-    raw = {name: _raw_scores(old.risk_model, part) for name, part in splits.items() if part}
-    unseen = _unseen_splits(splits, raw, seed)
+    raw = {name: _raw_scores(old.risk_model, part) for name, part in splits.items()}
+    unseen = ["validation"] if _seems_memorised(splits, raw, seed) else ["train", "validation"]
     fitted = [stay for name in unseen for stay in splits[name]]
     _require(
         fitted,
         MIN_STAYS_TO_FIT,
-        "that are new to the model. It ranks the rest so much better than the test split that it "
-        "seems to have been trained on them",
+        "that are new to the model. It ranks those of the train split so much better than the rest "
+        "that it seems to have been trained on them",
     )
     manifest = _refit(old.manifest, fitted, np.concatenate([raw[n] for n in unseen]), budget)
     _copy_weights(model_folder(model), old.manifest, output)
@@ -119,17 +120,24 @@ def _require(stays: Sequence[Timeline], least: int, where: str) -> None:
 
 
 def _raw_scores(model: Model, stays: Sequence[Timeline]) -> Floats:
-    return np.concatenate([model.predict(batch) for batch in batches(stays, "Scoring")])
+    return np.concatenate([np.empty(0), *map(model.predict, batches(stays, "Scoring"))])
 
 
-def _unseen_splits(
-    splits: dict[str, list[Timeline]], raw: dict[str, Floats], seed: int
-) -> list[str]:
-    """Risks fitted to stays that the model has memorised would be far too sure of themselves."""
-    aurocs = {name: Estimator(Cohort(splits[name]), seed).auroc(raw[name]) for name in raw}
-    test = aurocs.pop("test")
-    bar = np.fmax(test.high, test.value + _MEMORISED_AUROC)
-    return [name for name, auroc in aurocs.items() if not np.fmin(auroc.low, auroc.value) > bar]
+def _seems_memorised(splits: dict[str, list[Timeline]], raw: dict[str, Floats], seed: int) -> bool:
+    """Whether the model ranks the train split far better than the stays that no model learns from.
+
+    Risks fitted to stays that it has memorised would be much too sure of themselves.
+    """
+
+    def auroc(*names: str) -> Estimate:
+        cohort = Cohort([stay for name in names for stay in splits[name]])
+        return Estimator(cohort, seed).auroc(np.concatenate([raw[name] for name in names]))
+
+    if not splits["train"]:
+        return False
+    train, rest = auroc("train"), auroc("validation", "test")
+    bar = np.fmax(rest.high, rest.value + _MEMORISED_AUROC)
+    return bool(np.fmin(train.low, train.value) > bar)
 
 
 def _refit(old: Manifest, stays: Sequence[Timeline], raw: Floats, budget: float) -> Manifest:

@@ -145,12 +145,10 @@ def test_other_files_are_not_sealed_into_a_model(table):
 
 @pytest.mark.parametrize("command", ["train", "evaluate --paper"])
 def test_a_missing_extra_is_named(table, tmp_path, command):
-    script = (
-        "import sys; sys.modules['torch'] = None;"
-        "from sepsis_cds.cds_service.cli import main; main()"
-    )
-    arguments = *command.split(), "--model=mstcl", "--data", table, "--output", tmp_path
-    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(name='torch')")
+    program = sys.executable, "-c", "from sepsis_cds.cds_service.cli import main; main()"
+    arguments = *command.split(), "--model=mstcl", "--data", table, "--output", "new"
+    done = subprocess.run([*program, *arguments], cwd=tmp_path, capture_output=True)
     assert done.stderr.decode().splitlines() == [
         "Error: Training mstcl needs torch. Run: pip install 'sepsis-cds[train]'"
     ]

@@ -19,7 +19,7 @@ from sepsis_cds.models.model import DEFAULT_MODEL, WEIGHTS, load_model, model_fo
 # What `train --model` offers: the kind of model, and what sets it apart from others of its kind.
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "gbm": ("gbm", {}),
-    "challenge": ("gbm", {"clock": True}),
+    "challenge": ("gbm", {"name": "challenge"}),
     "mstcl": ("mstcl", {}),
     "severity": ("severity", {}),
 }
@@ -51,7 +51,7 @@ def score(path: Path, config: Path | None, model: str | None, output: Path) -> N
 @record_options
 @click.option("--output", type=options.FOLDER, required=True, help="A new folder for the model.")
 @_seed
-@click.option("--variables", metavar="A,B", help="severity: read only these. [default: all]")
+@click.option("--variables", metavar="A,B", help="Read only these; not for mstcl. [default: all]")
 @click.option("--window-hours", type=click.IntRange(1), help="severity: of a stay. [default: 48]")
 @_epochs
 def train(
@@ -199,7 +199,7 @@ def _recipe_of(manifest: Manifest) -> str:
     return "challenge" if manifest.lookback_hours is None else manifest.kind
 
 
-def _job(kind: str, name: str, **given: Any) -> Callable[..., Any]:
+def _job(kind: str, name: str, /, **given: Any) -> Callable[..., Any]:
     """The function `name` of a kind's module `name`. An option left out keeps its default."""
     try:
         job = getattr(import_module(f"sepsis_cds.models.{kind}.{name}"), name)
