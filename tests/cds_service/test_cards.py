@@ -163,7 +163,8 @@ def test_the_shipped_models_alert_on_the_deteriorating_patient_alone(sandbox_url
     [
         ([None, 0.02], "no earlier score"),
         ([0.2, None, 0.05], "down from 20% in 2 h"),
-        ([0.0004, 0.0009], "steady over 1 h"),
+        ([0.0004, 0.0012], "steady over 1 h"),
+        ([0.09996, 0.2], "up from 10% in 1 h"),
     ],
 )
 def test_risk_change(risks, words):

@@ -64,5 +64,5 @@ def test_a_band_agrees_with_the_rounded_number():
 
 
 def test_every_setting_is_in_the_manual():
-    manual = (REPOSITORY / "docs/settings.md").read_text()
+    manual = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("settings", "pages"))
     assert [name for name in Settings.model_fields if f"`{name}`" not in manual] == []

@@ -7,24 +7,22 @@ from sepsis_cds.models.scoring import Assessment
 from sepsis_cds.models.variables import BY_NAME
 
 CHANGE_HOURS = 6
-SEVERITY_STEP = 0.5  # a smaller change is "steady"
+RISK_STEP, SEVERITY_STEP = 0.002, 0.5  # a smaller change is "steady"
 RISK_MEANING = "Risk is the chance that sepsis starts within 6 h or has just begun."
 NOT_A_DEVICE = "research software, not a cleared medical device"
 
 
 def percent(risk: float) -> str:
-    return "under 0.1%" if risk < 0.001 else f"{risk:.1%}" if risk < 0.1 else f"{risk:.0%}"
+    if risk < 0.001:
+        return "under 0.1%"
+    return f"{risk:.1%}" if round(risk, 3) < 0.1 else f"{risk:.0%}"
 
 
 def ago(seconds: float) -> str:
     minutes = int(seconds // 60)
-    return (
-        "just now"
-        if minutes < 1
-        else f"{minutes} min ago"
-        if minutes < 120
-        else f"{minutes // 60} h ago"
-    )
+    if minutes < 1:
+        return "just now"
+    return f"{minutes} min ago" if minutes < 120 else f"{minutes // 60} h ago"
 
 
 def earlier(trend: Sequence[float | None]) -> tuple[float, int] | None:
@@ -40,7 +38,7 @@ def risk_change(risks: Sequence[float | None]) -> str:
     if now is None or before is None:
         return "no earlier score"
     then, hours = before
-    if percent(now) == percent(then) or 0.8 < now / then < 1.25:
+    if abs(now - then) < RISK_STEP or 0.8 < now / then < 1.25:
         return f"steady over {hours} h"
     return f"{'up' if now > then else 'down'} from {percent(then)} in {hours} h"
 
@@ -59,5 +57,5 @@ def why_not_assessed(assessment: Assessment) -> str:
         Abstention.CHILD: "the model is for adults only",
         Abstention.STALE: f"measure {missing}",
         Abstention.SPARSE: "too few hours of vitals; repeat them within the hour",
-        Abstention.UNFAMILIAR: "the values are unlike any that the model knows; check them",
+        Abstention.UNFAMILIAR: "the charted vitals contradict each other; check them",
     }[assessment.abstention]

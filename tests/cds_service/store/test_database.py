@@ -37,6 +37,15 @@ def test_concurrent_writers_keep_one_chain(database_url):
         assert audit_log.verify(connection)[0] == 60
 
 
+def test_a_patients_rows_include_the_boards_that_showed_them(database_url):
+    database = Database(database_url)
+    for shown in (["a.1", "b"], ["a.10", "ax1"], ["b", "a.1"]):
+        database.audit(audit_log.Entry(0, "page", "me", None, {"patients": shown}))
+    database.audit(audit_log.Entry(0, "hook", "me", "a.1", {}))
+    with database.read() as connection:
+        assert [row["seq"] for row in audit_log.search(connection, "a.1")] == [1, 3, 4]
+
+
 def test_a_database_of_a_newer_release_is_left_alone(sqlite_url):
     with Database(sqlite_url).transaction() as transaction:
         transaction.connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
 _TIME = click.DateTime(("%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"))
-_ACTIONS = ("assessment", "hook", "alert", "feedback", "write", "failure", "page")
+_ACTIONS = ("assessment", "hook", "alert", "feedback", "write", "failure", "page", "login")
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 import hashlib
 import operator
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,12 +64,16 @@ def search(
     until: float | None = None,
 ) -> Iterator[RowMapping]:
     filters = (
-        (audit_log.c.patient_id, operator.eq, patient_id),
         (audit_log.c.action, operator.eq, action),
         (audit_log.c.time, operator.ge, since),
         (audit_log.c.time, operator.lt, until),
     )
     given = [compare(column, value) for column, compare, value in filters if value is not None]
+    if patient_id is not None:
+        # One view of the board shows many patients, whom its details list.
+        listed = audit_log.c.details.regexp_match(rf'"patients":\[.*"{re.escape(patient_id)}"')
+        patient = audit_log.c.patient_id
+        given.append((patient == patient_id) | (patient.is_(None) & listed))
     return rows(connection, *given)
 
 
