@@ -52,9 +52,9 @@ def _rows(
     cut: bool,
     clock: bool,
 ) -> Values:
-    found = []
+    found, share = [], 0 if clock else _RECHARTED
     for batch in batches(stays, "Features"):
-        charts = [recharted(stay, rng) if rng.random() < _RECHARTED else stay for stay in batch]
+        charts = [recharted(stay, rng) if rng.random() < share else stay for stay in batch]
         if cut:
             charts = [piece for chart in charts for piece in pieces(chart, rng)]
         every = features(charts, clock=clock)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sepsis_cds.models.errors import InputError
-from sepsis_cds.models.gbm.booster import Booster
 from sepsis_cds.models.gbm.features import LABS, feature_names, features, sources
+from sepsis_cds.models.gbm.forest import Forest
 from sepsis_cds.models.manifest import Manifest
 from sepsis_cds.models.model import Explanation
 from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats, Timeline, Values
@@ -26,8 +26,8 @@ class Trees:
         self.manifest, self._clock = manifest, manifest.lookback_hours is None
         names = feature_names(clock=self._clock)
         self._results = [names.index(f"{lab}.last") for lab in LABS]
-        self._all = _Forest(texts[TREES_FILE], names)
-        self._vitals = _Forest(texts[VITALS_FILE], names) if VITALS_FILE in texts else self._all
+        self._all = _Reader(texts[TREES_FILE], names)
+        self._vitals = _Reader(texts[VITALS_FILE], names) if VITALS_FILE in texts else self._all
 
     def predict(self, timelines: Sequence[Timeline]) -> Floats:
         return self._scores(self._features(timelines))
@@ -52,10 +52,12 @@ class Trees:
         return scores
 
 
-class _Forest:
+class _Reader:
+    """A forest, and the features and variables that it reads."""
+
     def __init__(self, text: str, names: Sequence[str]) -> None:
-        self._booster = Booster(text)
-        used, position = self._booster.feature_names, {name: at for at, name in enumerate(names)}
+        self._forest = Forest(text)
+        used, position = self._forest.feature_names, {name: at for at, name in enumerate(names)}
         if unknown := [name for name in used if name not in position]:
             raise InputError(
                 f"These trees read the feature {unknown[0]}, which this release does not compute. "
@@ -63,19 +65,20 @@ class _Forest:
             )
         self._columns = np.array([position[name] for name in used])
         self._variables = sorted({variable for name in used for variable in sources(name)})
-        self._members = np.array([[v in sources(name) for name in used] for v in self._variables])
+        parts = [sources(name) for name in used]
+        self._members = np.array([[v in p for p in parts] for v in self._variables], dtype=float)
 
     def scores(self, rows: Values) -> Floats:
-        return self._booster.scores(rows.take(self._columns, axis=1))
+        return self._forest.scores(rows.take(self._columns, axis=1))
 
     def contributions(self, row: Values, timeline: Timeline) -> dict[str, float]:
-        """SHAP values by variable. A composite's is shared among those of its parts on the chart."""
+        """SHAP values by variable. A composite's goes to its charted parts, if it has any."""
         charted = (~np.isnan(timeline.values[-LOOKBACK_HOURS:]).all(axis=0)).tolist()
-        present = np.array([[v in COLUMN and charted[COLUMN[v]]] for v in self._variables])
-        parts = self._members & present
-        parts = np.where(parts.any(axis=0), parts, self._members)
-        shares = self._booster.shap_values(row[self._columns]) / parts.sum(axis=0)
-        return dict(zip(self._variables, (parts * shares).sum(axis=1).tolist(), strict=True))
+        claim = np.array(
+            [1 if v in COLUMN and charted[COLUMN[v]] else 1e-9 for v in self._variables]
+        )
+        shares = self._forest.shap_values(row[self._columns]) / (claim @ self._members)
+        return dict(zip(self._variables, (claim * (self._members @ shares)).tolist(), strict=True))
 
 
 def load(folder: Path, manifest: Manifest) -> Trees:
