@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sepsis_cds.models.mstcl.pieces import LONGEST_HOURS, clock_free, whole_records
+from sepsis_cds.models.mstcl.pieces import LONGEST_HOURS, clock_free, distilled, whole_records
 from tests.models.evaluation.toys import toy_stay
 
 
@@ -37,6 +37,15 @@ def test_the_offsets_take_up_what_length_alone_says():
     assert len(pieces) == 300
     assert offsets[0] < -2
     assert offsets[50] > 2
+
+
+def test_a_teacher_moves_the_targets_of_the_hours_that_it_speaks_of():
+    stays = [toy_stay("case", 20, onset=16), toy_stay("other", 200, start_hour=1000)]
+    teacher = {stay: np.where(np.arange(len(stay)) == 150, 50.0, -50) for stay in stays}
+    case, *others = distilled(teacher, stays, rng()).pieces
+    assert case.target[-1] == pytest.approx(0.5)
+    targets = np.concatenate([piece.target for piece in reversed(others)])
+    assert targets == pytest.approx(0.5 * (np.arange(200) == 150))
 
 
 def test_whole_records_are_balanced_and_uncut():

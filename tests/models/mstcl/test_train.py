@@ -11,7 +11,7 @@ from sepsis_cds.models.model import load_model
 from sepsis_cds.models.mstcl import fit as fitting
 from sepsis_cds.models.mstcl.fit import Recipe, fit
 from sepsis_cds.models.mstcl.study.variants import hourly
-from sepsis_cds.models.mstcl.train import CHECKPOINT_FILE, split_with_cases, train
+from sepsis_cds.models.mstcl.train import CHECKPOINT_FILE, served_recipe, split_with_cases, train
 from sepsis_cds.models.scoring import Scorer
 
 EPOCHS = 4
@@ -40,7 +40,7 @@ def resumed(cohort, tmp_path_factory):
         with pytest.raises(StoppedError):
             train(stays, folder, epochs=EPOCHS)
         made.append(0)
-        train(stays, folder, epochs=EPOCHS)
+        train(stays[::-1], folder, epochs=EPOCHS)
     return folder, made
 
 
@@ -50,11 +50,11 @@ def test_a_stopped_run_goes_on_from_its_last_epoch(resumed):
     assert sorted(path.name for path in folder.iterdir()) == ["manifest.json", "network.onnx"]
 
 
-@pytest.mark.parametrize("output", ["score", "onset", "embedding"])
-def test_the_resumed_onnx_equals_an_unbroken_run_in_torch(resumed, cohort, tmp_path, output):
-    network = fit(split_with_cases(cohort, "train"), Recipe(), EPOCHS, 0, tmp_path / "state.pt")
-    served = load_model(resumed[0]).hourly(output, cohort)
-    assert abs(served - hourly(network, output, cohort)).max() < 1e-4
+def test_the_resumed_onnx_equals_an_unbroken_run_in_torch(resumed, cohort, tmp_path):
+    stays, served = split_with_cases(cohort, "train"), load_model(resumed[0])
+    network = fit(stays, served_recipe(stays, 0), EPOCHS, 0, tmp_path / "state.pt")
+    for output in ("score", "onset", "embedding"):
+        assert abs(served.hourly(output, cohort) - hourly(network, output, cohort)).max() < 1e-4
 
 
 def test_a_small_table_gives_a_usable_model(resumed, cohort):

@@ -23,7 +23,7 @@ _CARE_HOURS = 4  # before or after
 _DROPPED_VITAL = 0.05
 _THINNED_STAY = 0.2
 _CARRIED_STAY = 0.05
-_SHIFT = 0.1  # of a vital's spread: monitors and patients differ by as much
+_SHIFT = 0.2  # of a vital's spread: monitors and patients differ by as much
 
 
 class Batch(NamedTuple):
@@ -46,7 +46,7 @@ class Batch(NamedTuple):
 def make_batch(
     pieces: Sequence[Piece], offsets: Floats, rng: np.random.Generator, device: torch.device
 ) -> Batch:
-    stays, target, weight, hours_to_onset, onset_weight = zip(*pieces, strict=True)
+    stays, target, weight, hours_to_onset, onset_weight, _ = zip(*pieces, strict=True)
     vitals, stay = list(map(vitals_of, stays)), stay_of_hour(stays)
     hour = np.concatenate([np.arange(len(each)) for each in stays])
     segment = random_segments(stays, rng)

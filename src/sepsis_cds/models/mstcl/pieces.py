@@ -5,10 +5,11 @@ read as if it were a new admission, and what the length of a piece still says ab
 added to the score in training alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from sepsis_cds.models.evaluation.cohort import is_septic
 from sepsis_cds.models.evaluation.metrics import logit, onset_hour
@@ -30,7 +31,8 @@ class Piece(NamedTuple):
     target: Floats
     weight: Floats
     hours_to_onset: Floats  # NaN where unknown
-    onset_weight: float = 1
+    onset_weight: float
+    source: Timeline
 
 
 class Sample(NamedTuple):
@@ -51,10 +53,22 @@ def clock_free(stays: Sequence[Timeline], rng: np.random.Generator) -> Sample:
                 positive = np.exp(-early / _EARLY_SIGNS_HOURS)
                 # This piece is always drawn, so its negative part counts for less.
                 weight = positive + share * (1 - positive)
-                pieces.append(Piece(cut, positive / weight, weight, ahead, share))
+                pieces.append(Piece(cut, positive / weight, weight, ahead, share, stay))
             elif not labels.any() or rng.random() < share:
-                pieces.append(Piece(cut, np.zeros(len(cut)), np.ones(len(cut)), ahead))
+                pieces.append(Piece(cut, np.zeros(len(cut)), np.ones(len(cut)), ahead, 1, stay))
     return Sample(pieces, _history_log_odds(pieces))
+
+
+def distilled(
+    teacher: Mapping[Timeline, Floats], stays: Sequence[Timeline], rng: np.random.Generator
+) -> Sample:
+    """`clock_free`, with each target halfway to a teacher's risk. It gives log-odds by hour."""
+    pieces, offsets = clock_free(stays, rng)
+    for at, piece in enumerate(pieces):
+        start, hours = piece.stay.start_hour - piece.source.start_hour, len(piece.stay)
+        risk = expit(teacher[piece.source][start : start + hours] + offsets[:hours])
+        pieces[at] = piece._replace(target=(piece.target + risk) / 2)
+    return Sample(pieces, offsets)
 
 
 def whole_records(stays: Sequence[Timeline], rng: np.random.Generator) -> Sample:
@@ -64,7 +78,8 @@ def whole_records(stays: Sequence[Timeline], rng: np.random.Generator) -> Sample
     for stay, labels in zip(cases + others, labels_of(cases + others), strict=True):
         weight = np.ones(len(stay))
         weight[-1] = _LAST_HOUR_WEIGHT
-        pieces.append(Piece(stay, labels.astype(np.float64), weight, _hours_to_onset(stay)))
+        target = labels.astype(np.float64)
+        pieces.append(Piece(stay, target, weight, _hours_to_onset(stay), 1, stay))
     return Sample(pieces, np.zeros(max(map(len, stays))))
 
 

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +22,6 @@ from sepsis_cds.models.mstcl.study.embedding import layout
 from sepsis_cds.models.mstcl.study.figures import SERVED, Ablation, Figures
 from sepsis_cds.models.mstcl.study.page import TITLE, page
 from sepsis_cds.models.mstcl.study.protocols import Predict
-from sepsis_cds.models.mstcl.study.trees import Trees, six_vitals_only
 from sepsis_cds.models.mstcl.study.variants import (
     ABLATIONS,
     CLOCKED,
@@ -30,7 +29,13 @@ from sepsis_cds.models.mstcl.study.variants import (
     TOLD_THE_HOUR,
     hourly,
 )
-from sepsis_cds.models.mstcl.train import FEWEST_OF_EACH, check_settings, split_with_cases
+from sepsis_cds.models.mstcl.train import (
+    FEWEST_OF_EACH,
+    check_settings,
+    served_recipe,
+    split_with_cases,
+)
+from sepsis_cds.models.mstcl.trees import Trees
 from sepsis_cds.models.timeline import Floats, Timeline
 from sepsis_cds.models.variables import BY_NAME, SIX_VITALS
 
@@ -161,11 +166,11 @@ class _Study:
         return self.network.predict([stay.keeping({*SIX_VITALS} - {vital}) for stay in stays])
 
     def _six_vital_trees(self) -> dict[str, Predict]:
-        trees = Trees(self.training.stays, lambda stay, _: six_vitals_only(stay), self.seed)
+        trees = Trees(self.training.stays, lambda stay, _: _six_vitals(stay), self.seed)
         return {
-            "LightGBM, six vitals": lambda stays: trees.predict(list(map(six_vitals_only, stays))),
+            "LightGBM, six vitals": lambda stays: trees.predict(list(map(_six_vitals, stays))),
             "Served LightGBM, given six vitals": lambda stays: _log_odds(
-                self.trees, list(map(six_vitals_only, stays))
+                self.trees, list(map(_six_vitals, stays))
             ),
         }
 
@@ -179,7 +184,8 @@ class _Study:
             elsewhere = [stay for stay in training if stay.site != site]
             there = [stay for stay in validation.stays if stay.site == site]
             if _has(elsewhere, FEWEST_OF_EACH["train"]) and _has(there, FEWEST_OF_EACH["test"]):
-                network = self._trained(f"Without site {number}", elsewhere, Recipe(), self.seed)
+                recipe = served_recipe(elsewhere, self.seed)
+                network = self._trained(f"Without site {number}", elsewhere, recipe, self.seed)
                 rivals = trial.contenders(elsewhere, network, self.seed)
                 setting = f"Site {site}, trained elsewhere"
                 yield from trial.matches(setting, Cohort(there), *rivals, across_sites=True)
@@ -190,6 +196,11 @@ def _subsample(training: Cohort, seed: int) -> Cohort:
     cases = np.random.default_rng(seed).permutation(np.flatnonzero(training.septic))
     kept = [*cases[:SUBSAMPLE_CASES], *np.flatnonzero(~training.septic)]
     return Cohort([training.stays[index] for index in kept])
+
+
+def _six_vitals(stay: Timeline) -> Timeline:
+    """Exactly what the network is given."""
+    return replace(stay.keeping(SIX_VITALS), age=np.nan, sex=np.nan)
 
 
 def _has(stays: Sequence[Timeline], of_each: int) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,13 @@ from sepsis_cds.models.mstcl.export import to_onnx
 from sepsis_cds.models.mstcl.fit import Recipe, fit
 from sepsis_cds.models.mstcl.inputs import vitals_of
 from sepsis_cds.models.mstcl.model import NETWORK_FILE, Transformer
+from sepsis_cds.models.mstcl.pieces import distilled
+from sepsis_cds.models.mstcl.trees import Trees
 from sepsis_cds.models.thresholds import tune
 from sepsis_cds.models.timeline import Timeline
 from sepsis_cds.models.variables import SIX_VITALS
 
-EPOCHS = 30
+EPOCHS = 32
 CHECKPOINT_FILE = "checkpoint.pt"
 FEWEST_OF_EACH: dict[Split, int] = {"train": 10, "validation": 3, "test": 3}
 
@@ -35,7 +38,7 @@ def train(
         raise InputError(f"MSTCL needs some of {', '.join(SIX_VITALS)}. These stays have none.")
     make_folder(output)
     checkpoint = output / CHECKPOINT_FILE
-    network = to_onnx(fit(training, Recipe(), epochs, seed, checkpoint))
+    network = to_onnx(fit(training, served_recipe(training, seed), epochs, seed, checkpoint))
     draft = Manifest(
         name="mstcl",
         kind="mstcl",
@@ -48,6 +51,13 @@ def train(
     (output / NETWORK_FILE).write_bytes(network)
     checkpoint.unlink()
     return manifest.save(output)
+
+
+def served_recipe(stays: Sequence[Timeline], seed: int) -> Recipe:
+    """Trees that see the labs teach the network too: their risks are steadier than the labels."""
+    scores = Trees(stays, lambda stay, _: stay, seed).predict(stays)
+    teacher = dict(zip(stays, Cohort(stays).by_stay(scores), strict=True))
+    return Recipe(sample=partial(distilled, teacher))
 
 
 def check_settings(seed: int, epochs: int) -> None:
@@ -65,7 +75,7 @@ def split_with_cases(stays: Sequence[Timeline], split: Split) -> list[Timeline]:
             f"The {split} split has {septic} septic stays and {len(chosen) - septic} others, and "
             f"MSTCL needs {fewest} of each. Check the labels, or add more stays."
         )
-    return chosen
+    return sorted(chosen, key=lambda stay: stay.stay)  # a table's order must not change the model
 
 
 def _measured(model: Transformer, validation: Cohort) -> Manifest:

@@ -78,10 +78,10 @@ def _by_hour(figures: Figures) -> Iterator[Markup]:
 def _ablations(figures: Figures) -> Iterator[Markup]:
     yield heading("Ablations")
     yield paragraph(
-        "None of these sees the clock. The first five figures are by stay. The change in hourly "
-        "AUROC is from the first row, paired by stay. Its interval leaves out the luck of "
-        "training, of which the row with another seed gives an idea. The paper's effect counts as "
-        "seen where the whole interval is below zero."
+        "None of these sees the clock or has a teacher. The first five figures are by stay. The "
+        "change in hourly AUROC is from the first row, paired by stay. Its interval leaves out the "
+        "luck of training, of which the row with another seed gives an idea. The paper's effect "
+        "counts as seen where the whole interval is below zero."
     )
     yield table(
         ["Network", *_ABLATION_COLUMNS, "Paper's effect"],

@@ -8,7 +8,7 @@ from sepsis_cds.models.evaluation.bootstrap import Estimate
 from sepsis_cds.models.evaluation.cohort import Cohort
 from sepsis_cds.models.gbm.recharting import recharted
 from sepsis_cds.models.mstcl.study.protocols import Predict, auroc_gain, hourly_auroc
-from sepsis_cds.models.mstcl.study.trees import Trees
+from sepsis_cds.models.mstcl.trees import Trees
 from sepsis_cds.models.timeline import Timeline, Values
 from sepsis_cds.models.variables import SIX_VITALS
 

@@ -1,7 +1,6 @@
-"""LightGBM on the served model's features, taught from the same samples as the network."""
+"""LightGBM fitted to the same samples as the network: its teacher, and its rival in the study."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import lightgbm
 import numpy as np
@@ -10,7 +9,6 @@ from sepsis_cds.models.evaluation.cohort import batches
 from sepsis_cds.models.gbm.features import features
 from sepsis_cds.models.mstcl.pieces import clock_free
 from sepsis_cds.models.timeline import Floats, Timeline, Values
-from sepsis_cds.models.variables import SIX_VITALS
 
 _DRAWS = 3  # of the non-septic stays
 _EVERY = 5  # hours; neighbours say much the same
@@ -59,8 +57,3 @@ class Trees:
 
     def _rows(self, stays: Sequence[Timeline]) -> Values:
         return np.hstack([features(stays), self._extra(stays)]) if self._extra else features(stays)
-
-
-def six_vitals_only(stay: Timeline) -> Timeline:
-    """Exactly what the network is given."""
-    return replace(stay.keeping(SIX_VITALS), age=np.nan, sex=np.nan)
