@@ -20,6 +20,7 @@ from sepsis_cds.models.timeline import HOUR, TREND_HOURS, hour_of
 
 FLAG_TEXT = "Raised risk of sepsis: assess the patient"
 RECOVERED = "the risk fell"
+RENEWED = "the risk stayed high and a new alert took its place"
 
 _LATEST = (
     select(episodes)
@@ -90,6 +91,9 @@ def follow(
     if stored and stored.is_open and known:
         if not known.is_open:
             close(transaction, subject, stored, now, RECOVERED, known.cleared_hour)
+        elif known.opened_hour != stored.opened_hour:
+            close(transaction, subject, stored, now, RENEWED, known.opened_hour)
+            new = known
         elif known.acknowledged_risk != stored.acknowledged_risk:
             stored.acknowledged_at = stored.acknowledged_by = stored.acknowledged_risk = None
             stored.changed_hour = hour

@@ -28,12 +28,14 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
     persistence_hours: int = Field(default=2, ge=1, le=12)
     clear_hours: int = Field(default=4, ge=1, le=12)
     quiet_hours: int = Field(default=12, ge=0)
+    renewal_hours: int | None = Field(default=None, ge=1)  # a risk still high then alerts anew
     worsening_ratio: float = Field(default=2, gt=1)  # this rise ends an acknowledgement or quiet
 
     def advance(self, episode: Episode | None, hour: int, risks: Sequence[float]) -> Episode | None:
         """The patient's latest episode after `hour`, given the hourly risks that end with it.
 
         An hour that could not be assessed is NaN, and neither opens nor clears an episode.
+        A renewal is a new episode, which takes the place of the open one.
         Advancing twice over the same hour changes nothing.
         """
         if episode is None or episode.cleared_hour is not None:
@@ -42,6 +44,9 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
         recent = risks[-self.clear_hours :]
         if len(recent) == self.clear_hours and all(risk < self.clear_at for risk in recent):
             return replace(episode, cleared_hour=hour)
+        due = self.renewal_hours is not None and hour >= episode.opened_hour + self.renewal_hours
+        if due and self._stays_above(self.open_at, risks):
+            return Episode(hour, risks[-1])
         if episode.acknowledged_risk is not None and risks[-1] >= self.worsening_ratio * max(
             episode.acknowledged_risk, self.open_at
         ):

@@ -15,7 +15,8 @@ from sepsis_cds.models.policy import Policy
 from sepsis_cds.models.timeline import Floats, Timeline
 
 ALERT_BUDGET = 0.19  # the share of non-septic stays that may ever be alerted
-_CLEAR_RATIO = 0.7
+_CLEAR_RATIO = 0.8
+_TIMINGS = Policy(open_at=0.5, clear_at=0.4, clear_hours=3, quiet_hours=6, renewal_hours=24)
 _MARGIN = 1e-6
 
 
@@ -71,7 +72,7 @@ def choose_policy(
     """
     if not 0 < budget < 1:
         raise InputError(f"The alert budget is a share between 0 and 1, not {budget}.")
-    timings = manifest.policy or Policy(open_at=0.5, clear_at=0.5 * _CLEAR_RATIO)
+    timings = manifest.policy or _TIMINGS
     by_stay = np.split(risk, np.cumsum([len(stay) for stay in stays])[:-1])
     peaks = sorted(
         _sustained_peak(np.where(abstentions(stay, manifest), 0, risks), timings.persistence_hours)

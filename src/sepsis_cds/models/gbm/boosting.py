@@ -21,6 +21,7 @@ class _Recipe(NamedTuple):
     feature_fraction: float
     leaves: int = 16
     depth: int = 5
+    random_splits: bool = True
     left_out: tuple[str, ...] = ()  # variables
 
 
@@ -28,7 +29,7 @@ _SERVED = {
     TREES_FILE: _Recipe(600, 0.07, 0.08),
     VITALS_FILE: _Recipe(500, 0.08, 0.15, left_out=LABS),
 }
-_CHALLENGE = {TREES_FILE: _Recipe(1000, 0.045, 0.1, leaves=20, depth=6)}
+_CHALLENGE = {TREES_FILE: _Recipe(1000, 0.025, 0.06, leaves=20, depth=6, random_splits=False)}
 
 _AMPLE_CASES = 1000  # septic stays; fewer support fewer trees
 _LEAF_SHARE, _L2_SHARE = 0.002, 0.0008  # of the number of examples
@@ -74,7 +75,7 @@ def _boost(shown: Examples, recipe: _Recipe, seed: int, clock: bool) -> str:
         "min_data_in_leaf": max(20, round(_LEAF_SHARE * len(rows))),
         "lambda_l2": max(10, _L2_SHARE * len(rows)),
         "monotone_constraints": [0 if clock else _direction(name) for name in columns],
-        "extra_trees": True,
+        "extra_trees": recipe.random_splits,
         "max_bin": 31,
         "bin_construct_sample_cnt": 50_000,
         "seed": seed,

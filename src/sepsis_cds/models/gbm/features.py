@@ -128,7 +128,7 @@ def _courses(windows: Windows, values: Values) -> Iterator[Block]:
     held = windows.values_at(vitals, windows.newest(measured), _JOINED_HOURS)
     held[~measured.any(axis=1)] = np.nan
     now, oxygen = dict(zip(VITALS, held.T, strict=True)), values[:, COLUMN["FiO2"]]
-    strain = np.nan_to_num([(now["Resp"] - 18) / 5, abs(now["Temp"] - 36.7) / 0.5]).sum(axis=0)
+    strain = np.nansum([(now["Resp"] - 18) / 5, abs(now["Temp"] - 36.7) / 0.5], axis=0)
     news = sum(points[tops.searchsorted(now[name])] for name, (tops, points) in _NEWS.items())
     composites = {
         "HR+SBP": now["HR"] / now["SBP"],

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sepsis_cds.models.timeline import Floats, Values
 
@@ -90,11 +91,15 @@ class Forest:
         paths = [path for tree in trees for path in tree.paths]
         depth = max(1, *map(len, paths))
         padded = [(path + [_Condition()] * depth)[:depth] for path in paths]
-        feature, self._above, self._up_to, gaps, self._share = np.array(padded).T.copy()
+        feature, above, up_to, gaps, share = np.array(padded).T.copy()
+        self._above, self._up_to = _rounded_down(above), _rounded_down(up_to)
+        self._share = share.astype(np.float32)
         self._feature, self._takes_missing = feature.astype(np.intp), gaps > 0
-        self._path_values = np.array([value for tree in trees for value in tree.values])
+        self._path_values = np.array([value for tree in trees for value in tree.values], np.float32)
         points, weights = np.polynomial.legendre.leggauss((depth + 1) // 2)
-        self._quadrature = list(zip((points + 1) / 2, weights / 2, strict=True))
+        self._quadrature = list(
+            zip(((points + 1) / 2).tolist(), (weights / 2).tolist(), strict=True)
+        )
 
     def scores(self, rows: Values) -> Floats:
         chunks = np.split(rows, range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS))
@@ -106,7 +111,7 @@ class Forest:
         For one leaf, a feature's Shapley value is the integral of a polynomial of low degree,
         which a few Gauss points give exactly.
         """
-        values = row.astype(np.float64)[self._feature]
+        values = row.take(self._feature)
         passes = (values > self._above) & (values <= self._up_to)
         passes |= np.isnan(values) & self._takes_missing
         surprise = passes - self._share
@@ -133,7 +138,7 @@ def _pairs(text: str) -> Iterator[tuple[str, str]]:
     return (line.partition("=")[::2] for line in text.splitlines())
 
 
-def _rounded_down(thresholds: tuple[float, ...]) -> Values:
+def _rounded_down(thresholds: ArrayLike) -> Values:
     """Single-precision thresholds that divide single-precision values as the doubles do."""
     single = np.array(thresholds, dtype=np.float32)
     return np.where(single > np.array(thresholds), np.nextafter(single, -np.inf), single)

@@ -19,6 +19,7 @@ from sepsis_cds.models.timeline import LOOKBACK_HOURS, Floats, Timeline, Values
 from sepsis_cds.models.variables import COLUMN
 
 TREES_FILE, VITALS_FILE = "trees.txt", "vitals.txt"
+_LEAST_PULL = 0.02  # log-odds
 
 
 class Trees:
@@ -65,20 +66,27 @@ class _Reader:
             )
         self._columns = np.array([position[name] for name in used])
         self._variables = sorted({variable for name in used for variable in sources(name)})
-        parts = [sources(name) for name in used]
-        self._members = np.array([[v in p for p in parts] for v in self._variables], dtype=float)
+        links = [(at, self._variables.index(v)) for at, n in enumerate(used) for v in sources(n)]
+        self._feature, self._variable = np.array(links).T
+        self._is_sole_part = np.bincount(self._feature)[self._feature] == 1
 
     def scores(self, rows: Values) -> Floats:
         return self._forest.scores(rows.take(self._columns, axis=1))
 
     def contributions(self, row: Values, timeline: Timeline) -> dict[str, float]:
-        """SHAP values by variable. A composite's goes to its charted parts, if it has any."""
-        charted = (~np.isnan(timeline.values[-LOOKBACK_HOURS:]).all(axis=0)).tolist()
-        claim = np.array(
-            [1 if v in COLUMN and charted[COLUMN[v]] else 1e-9 for v in self._variables]
-        )
-        shares = self._forest.shap_values(row[self._columns]) / (claim @ self._members)
-        return dict(zip(self._variables, (claim * (self._members @ shares)).tolist(), strict=True))
+        """SHAP values by variable.
+
+        A composite's goes mostly to those of its charted parts that pull the same way on their
+        own, so that a fever's SIRS point is not put down to a normal pulse.
+        """
+        shap = self._forest.shap_values(row[self._columns])[self._feature]
+        own = np.bincount(self._variable, shap * self._is_sole_part)
+        measured = (~np.isnan(timeline.values[-LOOKBACK_HOURS:]).all(axis=0)).tolist()
+        charted = np.array([v in COLUMN and measured[COLUMN[v]] for v in self._variables])
+        pull = np.maximum(own[self._variable] * np.sign(shap), 0) + _LEAST_PULL
+        claim = np.where(charted[self._variable], pull, np.finfo(float).eps)
+        shares = shap * claim / np.bincount(self._feature, claim)[self._feature]
+        return dict(zip(self._variables, np.bincount(self._variable, shares).tolist(), strict=True))
 
 
 def load(folder: Path, manifest: Manifest) -> Trees:

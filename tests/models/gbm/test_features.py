@@ -1,0 +1,66 @@
+import math
+
+import numpy as np
+import pytest
+
+from sepsis_cds.models.gbm.features import feature_names, features
+from sepsis_cds.models.timeline import Timeline
+from tests.models.evaluation.toys import chart
+
+_ = math.nan
+STAY = Timeline(
+    "s",
+    chart(
+        6,
+        HR=[80, 100, _, 90, _, 120],
+        SBP=[_, _, _, _, _, 90],
+        DBP=[_, _, _, _, _, 45],
+        Resp=[_, _, _, 22, _, _],
+        Temp=[38.5, _, _, _, _, _],
+        Lactate=[2, _, _, 5, _, _],
+        pH=[_, _, _, 7.3, _, _],
+    ),
+    age=93.5,
+    facts={"ICULOS": 3, "HospAdmTime": -10},
+)
+
+
+def last_hour(stay, clock=False):
+    row = features([stay], clock=clock)[-1].tolist()
+    return dict(zip(feature_names(clock=clock), row, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("feature", "value"),
+    [
+        ("Age.value", 90),
+        ("HR.last", 120),
+        ("HR.step", 30),
+        ("HR.change4", 20),
+        ("HR.change12", _),
+        ("HR.min6", 80),
+        ("HR.mean6", 97.5),
+        ("HR.sd6", np.std([80, 100, 90, 120])),
+        ("SBP.sd6", _),
+        ("MAP.last", 60),
+        ("Lactate.since", 2),
+        ("Lactate.above_min", 3),
+        ("Lactate.rate48", 2 / 4),
+        ("WBC.since", 24),
+        ("HR+SBP.now", 120 / 90),
+        ("Resp+O2Sat+SBP+HR+Temp.now", 2 + 0 + 3 + 2 + 1),
+        ("Temp+HR+Resp+WBC.sirs", 3),
+        ("pH+PaCO2+BaseExcess+SaO2+Lactate.tests3", 2),
+    ],
+)
+def test_features_worked_by_hand(feature, value):
+    assert last_hour(STAY)[feature] == pytest.approx(value, nan_ok=True)
+
+
+def test_only_the_clock_features_know_the_hour():
+    clock = last_hour(STAY, clock=True)
+    assert (clock["ICULOS.value"], clock["ICULOS+HospAdmTime.in_hospital"]) == (8, 18)
+
+    steady = Timeline("s", chart(100, HR=80, SBP=120, DBP=60, Resp=16, Temp=37, FiO2=0.4, WBC=9))
+    rows = features([steady])
+    np.testing.assert_allclose(rows[12:], np.tile(rows[-1], (88, 1)), atol=1e-6)
