@@ -34,7 +34,8 @@ def typed(request, now):
         for part in observation.component or [observation]:
             variable, quantity = BY_CODE.get(part.code.coding[0].code), part.valueQuantity
             if variable and quantity:
-                value = variable.convert(float(quantity.value), quantity.code)
+                factor, offset = variable.conversions.get(quantity.code, (1, 0))
+                value = float(quantity.value) * factor + offset
                 when = observation.effectiveDateTime.timestamp()
                 measurements.append(Measurement(when, variable.name, value, observation.id))
     age = (date.fromtimestamp(now) - patient.birthDate).days / 365.25  # noqa: DTZ012

@@ -23,11 +23,13 @@ import jakarta.persistence.EntityManagerFactory;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.Map;
+import java.util.regex.Pattern;
 import org.eclipse.jetty.ee10.servlet.ServletContextHandler;
 import org.eclipse.jetty.ee10.servlet.ServletHolder;
 import org.eclipse.jetty.server.Server;
 import org.eclipse.jetty.server.ServerConnector;
 import org.h2.jdbcx.JdbcConnectionPool;
+import org.hibernate.resource.jdbc.spi.StatementInspector;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
@@ -50,6 +52,9 @@ import org.springframework.orm.jpa.LocalContainerEntityManagerFactoryBean;
   ThreadPoolFactoryConfig.class
 })
 public class HapiServer {
+  private static final Pattern ID_CHAIN =
+      Pattern.compile("((\\w+)\\.RES_TYPE=\\? and \\2\\.FHIR_ID=\\?)(?: or \\1)++");
+
   public static void main(String[] args) throws Exception {
     int port = Integer.parseInt(args[0]);
     var jetty = new Server(new InetSocketAddress(InetAddress.getByName("127.0.0.1"), port));
@@ -124,9 +129,16 @@ public class HapiServer {
     factory.setJpaPropertyMap(Map.of(
         "hibernate.dialect", HapiFhirH2Dialect.class.getName(),
         "hibernate.hbm2ddl.auto", "create-only",
+        "hibernate.session_factory.statement_inspector", (StatementInspector) HapiServer::indexed,
         "hibernate.search.enabled", "false",
         "hibernate.integration.envers.enabled", "false"));
     return factory;
+  }
+
+  /** HAPI looks up several ids with a chain of ORs, for which H2 reads every resource it holds. */
+  private static String indexed(String sql) {
+    return ID_CHAIN.matcher(sql).replaceAll(chain -> "(%1$s.RES_TYPE, %1$s.FHIR_ID) in ((?, ?)%2$s)"
+        .formatted(chain.group(2), ", (?, ?)".repeat(chain.group().split(" or ").length - 1)));
   }
 
   @Bean

@@ -31,14 +31,9 @@ def test_every_code_has_a_right_check_digit():
         ("Creatinine", "umol/L", 113.12 / 1000),
         ("Bilirubin_total", "umol/L", 584.66 / 1000),
         ("Bilirubin_direct", "umol/L", 584.66 / 1000),
+        ("Lactate", "mg/dL", 100 / 90.08),  # the other way round, to mmol/L
         ("Hgb", "mmol/L", 16114 / 1000),  # of one chain, in g/dL
     ],
 )
 def test_molar_units_follow_the_molar_mass(name, unit, grams_per_mole):
-    assert BY_NAME[name].convert(10, unit) == pytest.approx(grams_per_mole, rel=5e-4)
-
-
-def test_a_variable_takes_only_its_own_units():
-    assert BY_NAME["Lactate"].convert(2, "mmol/L") == 2
-    assert BY_NAME["Lactate"].convert(9.008, "mg/dL") == pytest.approx(1)
-    assert BY_NAME["Lactate"].convert(2, "Cel") is None
+    assert BY_NAME[name].conversions[unit] == pytest.approx((grams_per_mole / 10, 0), rel=5e-4)

@@ -20,18 +20,6 @@ class Variable:
     category: Literal["vital-signs", "laboratory", "survey", "exam"] = "laboratory"
     summed: bool = False  # an hour holds the sum of its values, not the newest
 
-    def convert(self, value: float, unit: str) -> float | None:
-        """The value in the canonical unit, or None for a unit that this variable cannot have."""
-        if unit == self.unit:
-            return value
-        if unit not in self.conversions:
-            return None
-        factor, offset = self.conversions[unit]
-        return value * factor + offset
-
-    def is_plausible(self, value: float) -> bool:
-        return self.plausible[0] <= value <= self.plausible[1]
-
 
 def _scale(factors: Mapping[str, float]) -> Conversions:
     return {unit: (factor, 0.0) for unit, factor in factors.items()}

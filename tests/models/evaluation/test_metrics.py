@@ -72,7 +72,6 @@ def test_calibration_recovers_a_known_slope(slope):
     weights = np.where(labels, truth, 1 - truth)
     assert metrics.logistic_fit(labels, odds, weights) == pytest.approx((slope, -1), abs=1e-4)
     assert metrics.calibration_slope(labels, truth, weights) == pytest.approx(1, abs=1e-4)
-    assert metrics.calibration_ratio(labels, truth / 2, weights) == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("labels", [[0, 0, 0], [1, 1, 1], [0, 0, 1], [1, 0, 0]])

@@ -12,7 +12,7 @@ Kind = Literal["risk", "severity", "flag"]
 LONGEST_WAIT_SECONDS = 60
 LONGEST_PAUSE_SECONDS = 3600  # whatever a server's Retry-After says
 _INSERT = outbox.insert()
-_FLAGS_FIRST = outbox.c.kind != "flag"
+_IS_NO_FLAG = outbox.c.kind != "flag"
 
 
 def enqueue(connection: Connection, results: Mapping[Kind, Mapping[str, Any]]) -> None:
@@ -30,7 +30,9 @@ def enqueue(connection: Connection, results: Mapping[Kind, Mapping[str, Any]]) -
 def due(connection: Connection, most: int) -> Sequence[AnyRow]:
     """Flags first, so that no alert waits behind the backlog of an outage."""
     query = select(outbox).where(outbox.c.due_at <= time.time())
-    return connection.execute(query.order_by(_FLAGS_FIRST, outbox.c.due_at).limit(most)).all()
+    query = query.order_by(outbox.c.due_at)  # in two queries, so that each has an index
+    flags = connection.execute(query.where(outbox.c.kind == "flag").limit(most)).all()
+    return [*flags, *connection.execute(query.where(_IS_NO_FLAG).limit(most - len(flags)))]
 
 
 def remove(connection: Connection, row_id: int) -> None:
@@ -52,7 +54,7 @@ def pause(connection: Connection, seconds: float) -> None:
 def retry_refused(connection: Connection, most: int) -> None:
     """The newest only, so that a server that refuses everything is not asked ever more."""
     refused = select(outbox.c.id).where(outbox.c.due_at.is_(None)).with_for_update(skip_locked=True)
-    chosen = refused.order_by(_FLAGS_FIRST, outbox.c.id.desc()).limit(most)
+    chosen = refused.order_by(_IS_NO_FLAG, outbox.c.id.desc()).limit(most)
     connection.execute(outbox.update().where(outbox.c.id.in_(chosen)).values(due_at=time.time()))
 
 

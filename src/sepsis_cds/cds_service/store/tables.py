@@ -159,6 +159,7 @@ outbox = Table(
     Column("attempts", Integer, nullable=False),
     Column("due_at", Double, index=True),  # null: the server refused it
     Column("problem", Text),
+    Index("ix_outbox_kind", "kind", "due_at"),
     sqlite_autoincrement=True,
 )
 

@@ -153,6 +153,7 @@ def _create_tables() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_outbox_due_at"), "outbox", ["due_at"], unique=False)
+    op.create_index("ix_outbox_kind", "outbox", ["kind", "due_at"], unique=False)
     op.create_table(
         "patient_hours",
         sa.Column("patient_id", sa.Text(), nullable=False),

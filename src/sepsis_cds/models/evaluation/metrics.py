@@ -131,11 +131,5 @@ def calibration_slope(labels: Numbers, risks: Floats, weights: Numbers | None = 
     return logistic_fit(labels, logit(risks), weights)[0]
 
 
-def calibration_ratio(labels: Numbers, risks: Floats, weights: Numbers | None = None) -> float:
-    """Mean risk over the observed rate."""
-    scale = 1 if weights is None else weights
-    return ratio((risks * scale).sum(), (labels * scale).sum())
-
-
 def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else math.nan
