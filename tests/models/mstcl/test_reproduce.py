@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from sepsis_cds.models.errors import InputError
+from sepsis_cds.models.mstcl import checks
 from sepsis_cds.models.mstcl.reproduce import reproduce
 from sepsis_cds.models.mstcl.study.trial import CHALLENGERS, LIGHTGBM
 from sepsis_cds.models.mstcl.study.variants import ABLATIONS
@@ -13,7 +14,9 @@ from sepsis_cds.models.mstcl.study.variants import ABLATIONS
 def report(cohort, tmp_path_factory):
     # Only site B is large enough to be judged.
     stays = [replace(s, site="<B>" if s.site == "B" else f"small {s.stay}") for s in cohort]
-    page = reproduce(stays, tmp_path_factory.mktemp("report"), epochs=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checks, "_FEWEST_STAYS", 3)  # so that every table has rows
+        page = reproduce(stays, tmp_path_factory.mktemp("report"), epochs=1)
     return page, json.loads(page.with_suffix(".json").read_text())
 
 
@@ -40,6 +43,10 @@ def test_the_trial_is_played_with_and_without_labs_where_there_are_enough_stays(
     across = [(m["setting"], m["labs"]) for m in figures["trial"] if m["across_sites"]]
     assert across == [("Site <B>, trained elsewhere", labs) for labs in (True, False)]
     assert figures["winner"] in (LIGHTGBM, *CHALLENGERS)
+
+
+def test_the_history_needed_is_measured(report):
+    assert list(report[1]["auroc_by_history"]) == [f"{hours} h" for hours in checks.HISTORIES]
 
 
 def test_the_page_stands_alone(report):

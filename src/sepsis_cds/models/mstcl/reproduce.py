@@ -127,7 +127,7 @@ class _Study:
                 ),
                 "After training": layout(network.hourly, test, self.seed),
             },
-            auroc_by_history=auroc_by_history(network, test),
+            auroc_by_history={f"{n} h": v for n, v in auroc_by_history(network, test).items()},
             time_to_onset=check_onset(network, test, scores[SERVED]),
             trial=played,
             winner=trial.winner(played),

@@ -30,7 +30,7 @@ class Figures:
     ablations: dict[str, Ablation]
     without_vital: dict[str, Ablation]
     embeddings: dict[str, Layout]
-    auroc_by_history: dict[int, float]
+    auroc_by_history: dict[str, float]
     time_to_onset: OnsetCheck
     trial: list[Match]
     winner: str

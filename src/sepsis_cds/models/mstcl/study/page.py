@@ -13,7 +13,7 @@ from sepsis_cds.models.mstcl.study.embedding import KINDS, Layout
 from sepsis_cds.models.mstcl.study.figures import SERVED, Ablation, Figures
 from sepsis_cds.models.mstcl.study.protocols import PAPER_ONSET_ERROR, StayFigures
 from sepsis_cds.models.mstcl.study.trial import CHALLENGERS
-from sepsis_cds.models.mstcl.study.variants import CLOCKED, PAPER_FINDS_WORSE
+from sepsis_cds.models.mstcl.study.variants import CLOCKED, PAPER_FINDS_WORSE, RESEEDED
 from sepsis_cds.models.timeline import Floats
 
 TITLE = "MSTCL: the paper's tables and the bedside's"
@@ -81,17 +81,11 @@ def _ablations(figures: Figures) -> Iterator[Markup]:
         "None of these sees the clock or has a teacher. The first five figures are by stay. The "
         "change in hourly AUROC is from the first row, paired by stay. Its interval leaves out the "
         "luck of training, of which the row with another seed gives an idea. The paper's effect "
-        "counts as seen where the whole interval is below zero."
+        "counts as seen where the whole interval is below zero and the fall exceeds that luck."
     )
     yield table(
         ["Network", *_ABLATION_COLUMNS, "Paper's effect"],
-        _ablation_rows(
-            figures.ablations,
-            {
-                name: "seen" if figures.ablations[name].hourly_change.high < 0 else "not seen"
-                for name in PAPER_FINDS_WORSE
-            },
-        ),
+        _ablation_rows(figures.ablations, _effects(figures.ablations)),
     )
     yield heading("Each vital left out")
     yield paragraph("The served network, with one vital marked as never measured.")
@@ -115,7 +109,7 @@ def _embeddings(figures: Figures) -> Iterator[Markup]:
 def _limits(figures: Figures) -> Iterator[Markup]:
     yield heading("History needed")
     yield paragraph("The same hours, each scored with only so much of what came before it.")
-    yield table(["Hours of history", "AUROC"], figures.auroc_by_history.items())
+    yield table(["History", "AUROC"], figures.auroc_by_history.items())
     onset = figures.time_to_onset
     yield heading("Time to onset")
     yield paragraph(
@@ -155,6 +149,15 @@ def _trial(figures: Figures) -> Iterator[Markup]:
     if not any(match.across_sites for match in figures.trial):
         yield paragraph("These records lack two sites with enough stays to compare them.")
     yield paragraph(f"Winner: {figures.winner}.")
+
+
+def _effects(ablations: Mapping[str, Ablation]) -> dict[str, str]:
+    luck = abs(ablations[RESEEDED].hourly_change.value)
+    changes = {name: ablations[name].hourly_change for name in PAPER_FINDS_WORSE}
+    return {
+        name: "seen" if change.high < 0 and change.value < -luck else "not seen"
+        for name, change in changes.items()
+    }
 
 
 def _stay_cells(figures: StayFigures) -> tuple[Estimate, ...]:
