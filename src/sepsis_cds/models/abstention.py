@@ -32,7 +32,7 @@ def abstentions(timeline: Timeline, manifest: Manifest) -> NDArray[np.int8]:
     """For each hour, why the service would give no number: an `Abstention`."""
     reasons = np.zeros(len(timeline), dtype=np.int8)
     measured = _measured(timeline)
-    history = np.cumsum(measured.any(axis=1))
+    history = np.cumsum(measured.any(axis=1), dtype=np.int64)
     history[LOOKBACK_HOURS:] -= history[:-LOOKBACK_HOURS].copy()
     reasons[_unfamiliar(timeline)] = Abstention.UNFAMILIAR
     reasons[history < manifest.min_history_hours] = Abstention.SPARSE

@@ -115,10 +115,10 @@ def _scores(last: dict[str, Values]) -> Iterator[Block]:
     organs += [liver >= 1.2, liver >= 2]
     for variables, name, column in (
         ("BUN+Creatinine", "ratio", last["BUN"] / kidney),
-        ("Temp+HR+Resp+WBC", "sirs", np.sum(sirs, axis=0, dtype=np.float32)),
-        ("MAP+Creatinine+Platelets+Bilirubin_total", "sofa", np.sum(organs, 0, dtype=np.float32)),
+        ("Temp+HR+Resp+WBC", "sirs", np.sum(sirs, axis=0)),
+        ("MAP+Creatinine+Platelets+Bilirubin_total", "sofa", np.sum(organs, axis=0)),
     ):
-        yield (variables,), name, column[:, None]
+        yield (variables,), name, np.asarray(column, np.float32)[:, None]
 
 
 def _courses(windows: Windows, values: Values) -> Iterator[Block]:
@@ -158,7 +158,7 @@ def _orders(windows: Windows, values: Values) -> Iterator[Block]:
     charted = measured[:, :_V].any(axis=1, keepdims=True)
     spans = (12, LOOKBACK_HOURS)
     for span, count in zip(spans, windows.sums(np.hstack([measured, charted]), spans), strict=True):
-        yield INPUTS, f"rate{span}", count[:, :-1] / np.maximum(count[:, -1:], 1)
+        yield INPUTS, f"rate{span}", np.divide(count[:, :-1], np.maximum(count[:, -1:], 1))
 
 
 def _clock(windows: Windows, values: Values, facts: Values) -> Iterator[Block]:

@@ -119,7 +119,8 @@ class Forest:
         for point, weight in self._quadrature:
             factors = self._share + point * surprise
             integral += weight * self._path_values * factors.prod(axis=0) / factors
-        return np.bincount(self._feature.ravel(), (surprise * integral).ravel(), len(row))
+        shap = np.bincount(self._feature.ravel(), (surprise * integral).ravel(), len(row))
+        return shap.astype(np.float64)
 
     def _score_chunk(self, rows: Values) -> Floats:
         """A split that sends a row right rules out its left leaves. The first one left wins."""

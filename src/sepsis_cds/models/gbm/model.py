@@ -42,8 +42,7 @@ class Trees:
         return features(timelines, self.manifest.inputs, clock=self._clock)
 
     def _untested(self, rows: Values) -> NDArray[np.bool_]:
-        untested: NDArray[np.bool_] = np.isnan(rows[:, self._results]).all(axis=1)
-        return untested
+        return np.asarray(np.isnan(rows[:, self._results]).all(axis=1))
 
     def _scores(self, rows: Values) -> Floats:
         scores, untested = np.empty(len(rows)), self._untested(rows)
@@ -81,8 +80,8 @@ class _Reader:
         """
         shap = self._forest.shap_values(row[self._columns])[self._feature]
         own = np.bincount(self._variable, shap * self._is_sole_part)
-        measured = (~np.isnan(timeline.values[-LOOKBACK_HOURS:]).all(axis=0)).tolist()
-        charted = np.array([v in COLUMN and measured[COLUMN[v]] for v in self._variables])
+        measured = np.isfinite(timeline.values[-LOOKBACK_HOURS:]).sum(axis=0).tolist()
+        charted = np.array([v in COLUMN and measured[COLUMN[v]] > 0 for v in self._variables])
         pull = np.maximum(own[self._variable] * np.sign(shap), 0) + _LEAST_PULL
         claim = np.where(charted[self._variable], pull, np.finfo(float).eps)
         shares = shap * claim / np.bincount(self._feature, claim)[self._feature]

@@ -83,4 +83,5 @@ class Windows:
 
 
 def _pick(table: NDArray[Number], rows: Rows) -> NDArray[Number]:
-    return table.take(rows * table.shape[1] + np.arange(table.shape[1]))
+    picked: NDArray[Number] = table.take(rows * table.shape[1] + np.arange(table.shape[1]))
+    return picked

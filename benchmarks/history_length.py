@@ -1,0 +1,33 @@
+"""Whether a model takes a long history for a sign of sepsis.
+
+python benchmarks/history_length.py physionet-2019.zip [MODEL]
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from sepsis_cds.models.datasets.reader import read_stays
+from sepsis_cds.models.datasets.split import split_of
+from sepsis_cds.models.evaluation.cohort import is_septic
+from sepsis_cds.models.model import DEFAULT_MODEL
+from sepsis_cds.models.scoring import Scorer
+from sepsis_cds.models.timeline import LOOKBACK_HOURS
+
+
+def main(data: str, model: str = DEFAULT_MODEL) -> None:
+    rng, scorer = np.random.default_rng(0), Scorer.load(model)
+    late = [
+        stay.cut(0, int(rng.integers(LOOKBACK_HOURS, len(stay))) + 1)
+        for stay in read_stays(Path(data))
+        if split_of(stay.stay) == "test" and len(stay) > LOOKBACK_HOURS and not is_septic(stay)
+    ]
+    print(f"One late hour of each of {len(late)} non-septic test stays")
+    for hours in (LOOKBACK_HOURS, 24, 12):
+        risk = scorer.score([stay.cut(-hours) for stay in late]).risk[hours - 1 :: hours]
+        print(f"Mean risk with {hours} hours of history: {risk.mean():.2%}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
