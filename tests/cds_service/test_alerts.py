@@ -118,12 +118,11 @@ def test_concurrent_workers_open_one_episode_and_keep_one_chain(sandbox_url, dat
         assert audit_log.verify(connection)[0] == 5 + 5 + 20
 
 
-def test_a_risk_that_stays_high_renews_an_acknowledged_alert_as_offline_scoring_does(ward):
+def test_a_risk_that_stays_high_renews_an_unanswered_alert_as_offline_scoring_does(ward):
     scorer, pulses = ward.service.scorer, [ILL] * 8
     scorer.policy = scorer.policy.model_copy(update={"renewal_hours": 4})
-    answer(ward, ward.view(pulses[:3]))
-    cards = follow(ward, pulses, start=4)
-    assert [card["indicator"] for card in cards] == ["info"] * 3 + ["warning"] * 2
+    ward.view(pulses[:3])
+    assert [card["indicator"] for card in follow(ward, pulses, start=4)] == ["warning"] * 5
     old, new = sorted(ward.rows(episodes), key=lambda row: row.number)
     assert (old.cleared_hour, new.cleared_hour) == (new.opened_hour, None)
     offline = np.flatnonzero(scorer.score([stay("p1", pulses)]).alert)

@@ -41,10 +41,11 @@ def test_an_episode_is_renewed_only_while_the_risk_is_high():
     assert alerts("hh~~~~~~??hh", RENEWING) == [1, 11]
 
 
-def test_a_renewal_ends_an_acknowledgement():
+def test_an_acknowledged_episode_is_not_renewed_until_the_patient_worsens():
     seen = Episode(0, 0.1, acknowledged_risk=0.15)
-    assert RENEWING.advance(seen, 4, [0.1, 0.12]) == seen
-    assert RENEWING.advance(seen, 5, [0.1, 0.12]) == Episode(5, 0.12)
+    assert RENEWING.advance(seen, 50, [0.1, 0.12]) == seen
+    assert RENEWING.advance(seen, 50, [0.1, math.nan]) == seen
+    assert RENEWING.advance(seen, 50, [0.1, 0.3]) == Episode(50, 0.3)
 
 
 @pytest.mark.parametrize(("seen", "still_quiet", "ends"), [(0.15, 0.29, 0.3), (0.06, 0.19, 0.2)])

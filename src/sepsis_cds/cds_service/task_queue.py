@@ -19,7 +19,7 @@ try:
     from celery import Celery, bootsteps, signals
     from kombu.exceptions import OperationalError
 except ImportError as error:
-    raise InputError("broker_url needs the extra 'sepsis-cds[cluster]'.") from error
+    raise InputError("broker_url needs an extra: pip install '.[cluster]'") from error
 
 TASK = "sepsis_cds.check_beds"
 QUEUE = "sepsis-cds"

@@ -28,7 +28,7 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
     persistence_hours: int = Field(default=2, ge=1, le=12)
     clear_hours: int = Field(default=4, ge=1, le=12)
     quiet_hours: int = Field(default=12, ge=0)
-    renewal_hours: int | None = Field(default=None, ge=1)  # a risk still high then alerts anew
+    renewal_hours: int | None = Field(default=None, ge=1)  # an unanswered alert is raised anew
     worsening_ratio: float = Field(default=2, gt=1)  # this rise ends an acknowledgement or quiet
 
     def advance(self, episode: Episode | None, hour: int, risks: Sequence[float]) -> Episode | None:
@@ -44,14 +44,15 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
         recent = risks[-self.clear_hours :]
         if len(recent) == self.clear_hours and all(risk < self.clear_at for risk in recent):
             return replace(episode, cleared_hour=hour)
+        if episode.acknowledged_risk is not None:
+            worse = self.worsening_ratio * max(episode.acknowledged_risk, self.open_at)
+            if not risks[-1] >= worse:  # NaN too
+                return episode
+            episode = replace(episode, acknowledged_risk=None)
         due = self.renewal_hours is not None and hour >= episode.opened_hour + self.renewal_hours
-        if due and self._stays_above(self.open_at, risks):
-            return Episode(hour, risks[-1])
-        if episode.acknowledged_risk is not None and risks[-1] >= self.worsening_ratio * max(
-            episode.acknowledged_risk, self.open_at
-        ):
-            return replace(episode, acknowledged_risk=None)
-        return episode
+        return (
+            Episode(hour, risks[-1]) if due and self._stays_above(self.open_at, risks) else episode
+        )
 
     def openings(self, risks: Floats) -> NDArray[np.bool_]:
         """For a whole stay, the hours in which an episode opens."""

@@ -150,7 +150,7 @@ def test_a_missing_extra_is_named(table, tmp_path, command):
     arguments = *command.split(), "--model=mstcl", "--data", table, "--output", "new"
     done = subprocess.run([*program, *arguments], cwd=tmp_path, capture_output=True)
     assert done.stderr.decode().splitlines() == [
-        "Error: Training mstcl needs torch. Run: pip install 'sepsis-cds[train]'"
+        "Error: Training mstcl needs torch. In the source folder, run: pip install '.[train]'"
     ]
 
 

@@ -205,7 +205,7 @@ def _job(kind: str, name: str, /, **given: Any) -> Callable[..., Any]:
         job = getattr(import_module(f"sepsis_cds.models.{kind}.{name}"), name)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"Training {kind} needs {error.name}. Run: pip install 'sepsis-cds[train]'"
+            f"Training {kind} needs {error.name}. In the source folder, run: pip install '.[train]'"
         ) from error
     given = {option: value for option, value in given.items() if value is not None}
     taken = inspect.signature(job).parameters

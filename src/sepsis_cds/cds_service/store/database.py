@@ -59,7 +59,7 @@ class Database:
             )
             self._migrate()
         except ImportError as error:
-            raise InputError("PostgreSQL needs the extra 'sepsis-cds[cluster]'.") from error
+            raise InputError("PostgreSQL needs an extra: pip install '.[cluster]'") from error
         except (ArgumentError, DBAPIError, OSError) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise InputError(f"Cannot open the database; check database_url: {cause}") from error
