@@ -22,6 +22,8 @@ import ca.uhn.fhir.rest.server.util.ISearchParamRegistry;
 import jakarta.persistence.EntityManagerFactory;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
+import java.sql.DriverManager;
+import java.sql.SQLException;
 import java.util.Map;
 import java.util.regex.Pattern;
 import org.eclipse.jetty.ee10.servlet.ServletContextHandler;
@@ -52,6 +54,7 @@ import org.springframework.orm.jpa.LocalContainerEntityManagerFactoryBean;
   ThreadPoolFactoryConfig.class
 })
 public class HapiServer {
+  private static final String DATABASE = "jdbc:h2:mem:hapi;DB_CLOSE_DELAY=-1;ANALYZE_AUTO=0";
   private static final Pattern ID_CHAIN =
       Pattern.compile("((\\w+)\\.RES_TYPE=\\? and \\2\\.FHIR_ID=\\?)(?: or \\1)++");
 
@@ -66,6 +69,7 @@ public class HapiServer {
         .addFirst(new MapPropertySource("hapi", Map.of("scheduling_disabled", "true")));
     spring.register(HapiServer.class);
     spring.refresh();
+    searchByPatientFirst();
 
     var servlet = new ServletHolder(fhirServlet(spring));
     servlet.setInitOrder(0);
@@ -75,6 +79,21 @@ public class HapiServer {
     jetty.start();
     System.out.println("HAPI FHIR is ready at http://127.0.0.1:" + port + "/fhir");
     jetty.join();
+  }
+
+  /** Left to itself, H2 finds one patient's Observations by reading those of every patient. */
+  private static void searchByPatientFirst() throws SQLException {
+    try (var connection = DriverManager.getConnection(DATABASE, "", "")) {
+      connection.createStatement().execute("""
+          DROP INDEX IDX_SP_TOKEN_HASH_V_V2;
+          ALTER TABLE HFJ_RES_LINK ALTER COLUMN TARGET_RESOURCE_ID SELECTIVITY 100;
+          ALTER TABLE HFJ_RES_LINK ALTER COLUMN SRC_RESOURCE_ID SELECTIVITY 100;
+          ALTER TABLE HFJ_RES_LINK ALTER COLUMN SRC_PATH SELECTIVITY 1;
+          ALTER TABLE HFJ_SPIDX_TOKEN ALTER COLUMN RES_ID SELECTIVITY 100;
+          ALTER TABLE HFJ_SPIDX_DATE ALTER COLUMN RES_ID SELECTIVITY 100;
+          ALTER TABLE HFJ_SPIDX_DATE ALTER COLUMN HASH_IDENTITY SELECTIVITY 1;
+          """);
+    }
   }
 
   private static RestfulServer fhirServlet(ApplicationContext spring) {
@@ -121,7 +140,7 @@ public class HapiServer {
   @Bean
   public LocalContainerEntityManagerFactoryBean entityManagerFactory(
       ConfigurableListableBeanFactory beans, FhirContext fhir, JpaStorageSettings settings) {
-    var pool = JdbcConnectionPool.create("jdbc:h2:mem:hapi;DB_CLOSE_DELAY=-1", "", "");
+    var pool = JdbcConnectionPool.create(DATABASE, "", "");
     pool.setMaxConnections(64);
     var factory = HapiEntityManagerFactoryUtil.newEntityManagerFactory(beans, fhir, settings);
     factory.setPersistenceUnitName("HAPI_PU");

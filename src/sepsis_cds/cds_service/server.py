@@ -1,6 +1,5 @@
 """The service behind Gunicorn."""
 
-import gc
 import logging
 import os
 import shutil
@@ -26,8 +25,6 @@ from sepsis_cds.models.errors import InputError
 
 THREADS = 8  # calls without prefetch mostly wait for the FHIR server
 GRACE_SECONDS = 25  # for work in progress after SIGTERM; Kubernetes allows 30
-# A parsed chart is thousands of objects without a cycle. Python would search them every 700.
-OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def run_server(settings: Settings) -> None:
@@ -41,8 +38,6 @@ def run_server(settings: Settings) -> None:
         service.database.engine.dispose()  # a connection must not cross a fork
         listener = _listen(settings.host, settings.port)
         log.info("serving", discovery=f"{settings.base_url}/cds-services", **service.versions)
-        gc.freeze()
-        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         _Gunicorn(service, app, listener.detach()).run()
 
 

@@ -1,5 +1,6 @@
 """The parts that the hook, the census and the pages share, built once from the settings."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable
@@ -13,9 +14,13 @@ from sepsis_cds.models.model import Model, load_model, model_folder
 from sepsis_cds.models.scoring import Scorer
 from sepsis_cds.models.timeline import LOOKBACK_HOURS
 
+# A parsed chart is thousands of objects without a cycle. Python would search them every 700.
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 class Service:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         self.settings = settings
         self.clock = clock  # clinical time, which the demo speeds up
         self.stopping = threading.Event()  # once set, background work takes on nothing new

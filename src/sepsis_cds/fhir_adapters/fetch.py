@@ -1,7 +1,8 @@
 """A chart from a FHIR server, in as few requests as the server allows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import islice
 from urllib.parse import quote
 
@@ -89,17 +90,18 @@ def search_by_code(
     ]
 
 
-def code_batches(mapping: CodeMap) -> Iterator[str]:
-    batch: list[str] = []
+@lru_cache(maxsize=8)
+def code_batches(mapping: CodeMap) -> list[str]:
+    batches: list[list[str]] = [[]]
     length = 0
     for code in mapping.search_codes:
         size = len(quote(code, safe="/:")) + 1
-        if batch and length + size > _CODE_CHARACTERS:
-            yield ",".join(batch)
-            batch, length = [], 0
-        batch.append(code)
+        if length and length + size > _CODE_CHARACTERS:
+            batches.append([])
+            length = 0
+        batches[-1].append(code)
         length += size
-    yield ",".join(batch)
+    return [",".join(batch) for batch in batches]
 
 
 def search_by_category(client: FhirClient, params: Mapping[str, str]) -> list[Resource]:

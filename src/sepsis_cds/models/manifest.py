@@ -21,7 +21,8 @@ class Calibration(BaseModel, frozen=True, extra="forbid"):
     intercept: float = 0
 
     def __call__(self, raw: Floats) -> Floats:
-        return 1 / (1 + np.exp(-(self.slope * raw + self.intercept)))
+        risk: Floats = 1 / (1 + np.exp(-(self.slope * raw + self.intercept)))
+        return risk
 
 
 class Manifest(BaseModel, frozen=True, extra="forbid"):
