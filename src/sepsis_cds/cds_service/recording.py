@@ -4,7 +4,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, select, text
 
 from sepsis_cds.cds_service import alerts, wording
 from sepsis_cds.cds_service.result import Result, Scored, pack_inputs
@@ -22,6 +22,7 @@ _LOCK = (
     .where(_THIS_PATIENT)
     .with_for_update()
 )
+_ADD = text("INSERT INTO patients (patient_id) VALUES (:patient) ON CONFLICT DO NOTHING")
 _UPDATE = patients.update().where(_THIS_PATIENT)
 
 
@@ -36,8 +37,7 @@ def lock_patient(transaction: Transaction, patient_id: str) -> AnyRow:
     connection, this = transaction.connection, {"patient": patient_id}
     if row := connection.execute(_LOCK, this).first():
         return row
-    insert = transaction.insert(patients).on_conflict_do_nothing()
-    connection.execute(insert, {"patient_id": patient_id})
+    connection.execute(_ADD, this)
     return connection.execute(_LOCK, this).one()
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import threading
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from sepsis_cds.models.abstention import REQUIRED
 from sepsis_cds.models.scoring import Assessment
 from sepsis_cds.models.timeline import HOUR, Measurement, Timeline, live_timeline, newest_per_hour
 from sepsis_cds.models.variables import BY_NAME
+
+# NumPy lets go of the GIL at every step, so threads that score together mostly hand it around.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class Exclusion(StrEnum):
@@ -75,9 +79,11 @@ def score_chart(service: Service, chart: Chart, now: float) -> Scored:
     newest = {measurement.variable: measurement for measurement in inputs}
     vitals = [newest[name].time for group in REQUIRED for name in group if name in newest]
     labs = [m.time for name, m in newest.items() if BY_NAME[name].category == "laboratory"]
+    with _ONE_AT_A_TIME:
+        assessment = service.scorer.assess(timeline)
     result = Result(
         time=now,
-        assessment=service.scorer.assess(timeline),
+        assessment=assessment,
         versions=service.versions,
         shadow=service.settings.shadow,
         exclusion=_exclusion(chart),

@@ -135,7 +135,9 @@ def _read(observation: Resource, mapping: CodeMap) -> list[Reading]:
         start = instant(text(observation, "effectivePeriod", "start")) or time
     if rank is None:
         problem = _WITHDRAWN.get(status or "", "not a result")
-    elif "modifierExtension" in observation or _is_about_another(observation):
+    elif "modifierExtension" in observation or (
+        "focus" in observation and _is_about_another(observation)
+    ):
         problem = "meaning changed by a focus or modifier"
     elif time is None or start is None:
         problem = "no time of day with a zone"
@@ -224,7 +226,7 @@ def _read_contained(panel: Resource, mapping: CodeMap) -> list[Reading]:
 
 def _is_about_another(observation: Resource) -> bool:
     """Such as a fetus. Some servers repeat the subject as the focus."""
-    return "focus" in observation and any(
+    return any(
         focus.get("reference") != text(observation, "subject", "reference")
         for focus in observation["focus"]
     )

@@ -104,15 +104,15 @@ def newest_per_hour(measurements: Iterable[Measurement]) -> list[Measurement]:
 
 def hourly_values(measurements: Iterable[Measurement], first_hour: int, last_hour: int) -> Values:
     """Each hour takes its newest value, so that a reading counts as soon as it is charted."""
-    cells: dict[tuple[int, int], float] = {}
+    cells: dict[int, float] = {}  # by position in the flattened table
+    width = len(VARIABLES)
     for time, variable, value, _ in sorted(measurements):
-        hour = hour_of(time)
+        hour = int(time // HOUR)
         if first_hour <= hour <= last_hour:
-            cell = hour - first_hour, COLUMN[variable]
+            cell = (hour - first_hour) * width + COLUMN[variable]
             cells[cell] = cells.get(cell, 0) + value if variable in _SUMMED else value
     values = empty_hours(last_hour - first_hour + 1)
-    if cells:
-        values[tuple(zip(*cells, strict=True))] = list(cells.values())
+    values.put(np.fromiter(cells, np.intp), np.fromiter(cells.values(), np.float64))
     drop_implausible(values)
     return values
 
