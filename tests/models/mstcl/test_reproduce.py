@@ -58,7 +58,7 @@ def test_the_page_stands_alone(report):
 
 
 def test_too_few_stays_are_refused_before_any_work(cohort, tmp_path):
-    with pytest.raises(InputError, match="MSTCL needs 10 of each"):
+    with pytest.raises(InputError, match="training needs 10 of each"):
         reproduce(cohort[:20], tmp_path / "report")
     assert not (tmp_path / "report").exists()
 

@@ -5,13 +5,13 @@ import pytest
 
 from sepsis_cds.models.datasets.split import split_of
 from sepsis_cds.models.errors import InputError
-from sepsis_cds.models.evaluation.cohort import Cohort
+from sepsis_cds.models.evaluation.cohort import Cohort, split_with_cases
 from sepsis_cds.models.evaluation.metrics import auroc
 from sepsis_cds.models.model import load_model
 from sepsis_cds.models.mstcl import fit as fitting
 from sepsis_cds.models.mstcl.fit import Recipe, fit
 from sepsis_cds.models.mstcl.study.variants import hourly
-from sepsis_cds.models.mstcl.train import CHECKPOINT_FILE, served_recipe, split_with_cases, train
+from sepsis_cds.models.mstcl.train import CHECKPOINT_FILE, served_recipe, train
 from sepsis_cds.models.scoring import Scorer
 
 EPOCHS = 4

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from sepsis_cds.models.datasets.split import Split, split_of
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.evaluation.bootstrap import stay_of_hour
 from sepsis_cds.models.evaluation.metrics import LATE_HOURS, Numbers, onset_hour, utility_gains
@@ -17,6 +18,7 @@ Mask = NDArray[np.bool_]
 
 WARNING_HOURS = 24  # an alert this long before onset, or less, is a timely warning
 ONSET_FACT = "OnsetHour"  # since the Unix epoch; labels cannot show an onset before row 6
+FEWEST_OF_EACH: dict[Split, int] = {"train": 10, "validation": 3, "test": 3}
 _BATCH = 256
 
 
@@ -102,3 +104,14 @@ def _labels(stay: Timeline) -> NDArray[np.int8]:
             "before onset, or give a table of onset times."
         )
     return stay.labels
+
+
+def split_with_cases(stays: Sequence[Timeline], split: Split) -> list[Timeline]:
+    chosen = labelled(stay for stay in stays if split_of(stay.stay) == split)
+    septic, fewest = sum(map(is_septic, chosen)), FEWEST_OF_EACH[split]
+    if min(septic, len(chosen) - septic) < fewest:
+        raise InputError(
+            f"The {split} split has {septic} septic stays and {len(chosen) - septic} others, and "
+            f"training needs {fewest} of each. Check the labels, or add more stays."
+        )
+    return sorted(chosen, key=lambda stay: stay.stay)  # a table's order must not change the model

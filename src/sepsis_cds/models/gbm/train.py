@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sepsis_cds.models.datasets.split import Split, split_of
 from sepsis_cds.models.errors import InputError
-from sepsis_cds.models.evaluation.cohort import batches, is_septic, labelled
+from sepsis_cds.models.evaluation.cohort import batches, is_septic, split_with_cases
 from sepsis_cds.models.evaluation.report import make_folder
 from sepsis_cds.models.gbm.boosting import grow_forests
 from sepsis_cds.models.gbm.features import INPUTS
@@ -17,7 +16,6 @@ from sepsis_cds.models.thresholds import tune
 from sepsis_cds.models.timeline import LOOKBACK_HOURS, Timeline
 
 CHALLENGE = "challenge"
-FEWEST_OF_EACH: dict[Split, int] = {"train": 10, "validation": 3}
 
 
 def train(
@@ -34,7 +32,7 @@ def train(
     """
     if not 0 <= seed < 2**31:
         raise InputError(f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
-    training, validation = _split(stays, "train"), _split(stays, "validation")
+    training, validation = split_with_cases(stays, "train"), split_with_cases(stays, "validation")
     inputs = _inputs(training, INPUTS if variables is None else variables)
     make_folder(output)
     if inputs != INPUTS:
@@ -57,18 +55,6 @@ def train(
     for file, text in texts.items():
         (output / file).write_text(text, encoding="utf-8", newline="\n")
     return manifest.save(output)
-
-
-def _split(stays: Sequence[Timeline], split: Split) -> list[Timeline]:
-    """In order of name, so that the order of a table's rows does not change the model."""
-    chosen = labelled(stay for stay in stays if split_of(stay.stay) == split)
-    septic, fewest = sum(map(is_septic, chosen)), FEWEST_OF_EACH[split]
-    if min(septic, len(chosen) - septic) < fewest:
-        raise InputError(
-            f"The {split} split has {septic} septic stays and {len(chosen) - septic} others, and "
-            f"training needs {fewest} of each. Check the labels, or add more stays."
-        )
-    return sorted(chosen, key=lambda stay: stay.stay)
 
 
 def _inputs(stays: Sequence[Timeline], wanted: Sequence[str]) -> tuple[str, ...]:

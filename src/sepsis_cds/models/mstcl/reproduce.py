@@ -10,7 +10,13 @@ import numpy as np
 from tqdm import tqdm
 
 from sepsis_cds.models.errors import InputError
-from sepsis_cds.models.evaluation.cohort import Cohort, batches, is_septic
+from sepsis_cds.models.evaluation.cohort import (
+    FEWEST_OF_EACH,
+    Cohort,
+    batches,
+    is_septic,
+    split_with_cases,
+)
 from sepsis_cds.models.evaluation.metrics import logit
 from sepsis_cds.models.evaluation.report import make_folder, write_report
 from sepsis_cds.models.model import Model, load_model
@@ -30,10 +36,8 @@ from sepsis_cds.models.mstcl.study.variants import (
     hourly,
 )
 from sepsis_cds.models.mstcl.train import (
-    FEWEST_OF_EACH,
     check_settings,
     served_recipe,
-    split_with_cases,
 )
 from sepsis_cds.models.mstcl.trees import Trees
 from sepsis_cds.models.timeline import Floats, Timeline

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sepsis_cds.models.datasets.split import Split, split_of
 from sepsis_cds.models.errors import InputError
-from sepsis_cds.models.evaluation.cohort import Cohort, is_septic, labelled
+from sepsis_cds.models.evaluation.cohort import Cohort, is_septic, split_with_cases
 from sepsis_cds.models.evaluation.report import make_folder
 from sepsis_cds.models.manifest import Manifest
 from sepsis_cds.models.mstcl.checks import auroc_by_history, check_onset, history_needed
@@ -25,7 +24,6 @@ from sepsis_cds.models.variables import SIX_VITALS
 
 EPOCHS = 32
 CHECKPOINT_FILE = "checkpoint.pt"
-FEWEST_OF_EACH: dict[Split, int] = {"train": 10, "validation": 3, "test": 3}
 
 
 def train(
@@ -65,17 +63,6 @@ def check_settings(seed: int, epochs: int) -> None:
         raise InputError(f"Training takes 1 epoch or more, not {epochs}.")
     if seed < 0:
         raise InputError(f"The seed must be 0 or more, not {seed}.")
-
-
-def split_with_cases(stays: Sequence[Timeline], split: Split) -> list[Timeline]:
-    chosen = labelled(stay for stay in stays if split_of(stay.stay) == split)
-    septic, fewest = sum(map(is_septic, chosen)), FEWEST_OF_EACH[split]
-    if min(septic, len(chosen) - septic) < fewest:
-        raise InputError(
-            f"The {split} split has {septic} septic stays and {len(chosen) - septic} others, and "
-            f"MSTCL needs {fewest} of each. Check the labels, or add more stays."
-        )
-    return sorted(chosen, key=lambda stay: stay.stay)  # a table's order must not change the model
 
 
 def _measured(model: Transformer, validation: Cohort) -> Manifest:
