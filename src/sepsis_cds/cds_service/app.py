@@ -13,7 +13,7 @@ from sepsis_cds.cds_service.logs import log
 from sepsis_cds.cds_service.operations import operations_blueprint
 from sepsis_cds.cds_service.pages import pages_blueprint
 from sepsis_cds.cds_service.service import Service
-from sepsis_cds.cds_service.settings import is_loopback
+from sepsis_cds.fhir_adapters.urls import is_loopback
 from sepsis_cds.models.errors import InputError
 
 MAX_BODY_BYTES = 64 * 2**20  # three days of minute-by-minute vitals are about 25 MiB

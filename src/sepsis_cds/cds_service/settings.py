@@ -1,7 +1,6 @@
 """Settings, from a TOML file, `SEPSIS_CDS_*` variables and the command line, the last winning."""
 
 import difflib
-import ipaddress
 import os
 import tomllib
 from pathlib import Path
@@ -162,13 +161,6 @@ class Settings(BaseSettings):
     def band_of(self, severity: float) -> SeverityBand:
         shown = round(severity, 1)  # the band must agree with the number beside it
         return [band for band in self.severity_bands if band.starts_at <= shown][-1]
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def load_settings(file: Path | None = None, **options: Any) -> Settings:

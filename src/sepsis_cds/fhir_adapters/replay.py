@@ -1,6 +1,5 @@
 """Loading research records into a FHIR server."""
 
-import ipaddress
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,6 +19,7 @@ from sepsis_cds.fhir_adapters.replay_resources import (
     stay_resources,
     unit_location,
 )
+from sepsis_cds.fhir_adapters.urls import is_loopback
 from sepsis_cds.models.errors import InputError
 from sepsis_cds.models.timeline import Timeline
 
@@ -89,11 +89,7 @@ def check_may_hold_real_records(url: str, own_server: bool) -> None:
     host = (parse_url(url).host or "").strip("[].")
     if any(f".{host}".endswith(f".{domain}") for domain in PUBLIC_SANDBOXES):
         raise InputError(f"{host} is a public sandbox. Send it only synthetic patients.")
-    try:
-        is_local = host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        is_local = False
-    if not (is_local or own_server):
+    if not (is_loopback(host) or own_server):
         raise InputError(
             f"{host} is not this machine, so it gets no real records. "
             "If it is your own private server, say so with --own-server."

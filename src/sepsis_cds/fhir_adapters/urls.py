@@ -1,5 +1,6 @@
 """Which addresses may be called."""
 
+import ipaddress
 import re
 from urllib.parse import SplitResult, unquote, urljoin, urlsplit
 
@@ -54,3 +55,10 @@ def inside(base_url: str, current: str, link: str) -> str:
 
 def _origin(url: SplitResult) -> tuple[object, ...]:
     return url.scheme, url.username, url.hostname, url.port or {"http": 80}.get(url.scheme, 443)
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
